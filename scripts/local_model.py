@@ -1,0 +1,135 @@
+"""Set up SmolLM2 under Ollama, serve it on loopback, and print the bench command for it."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+CONTEXT_TOKENS = 8192  # the model's own limit; Ollama drops old messages in silence beyond this
+# Ollama's default repeat penalty punishes copying a result or a stop word from the prompt.
+MODELFILE = '''FROM {weights}
+TEMPLATE """{{{{ range .Messages }}}}<|im_start|>{{{{ .Role }}}}
+{{{{ .Content }}}}<|im_end|>
+{{{{ end }}}}<|im_start|>assistant
+"""
+PARAMETER stop "<|im_end|>"
+PARAMETER repeat_penalty 1
+PARAMETER num_ctx {context}
+PARAMETER num_thread {threads}
+'''
+
+
+def find_ollama(home: Path) -> str:
+    installed = home / "ollama" / "bin" / "ollama"
+    if installed.exists():
+        return str(installed)
+    if on_path := shutil.which("ollama"):
+        return on_path
+    conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+    if not conda:
+        sys.exit("Ollama was not found. Install it (ollama.com), or micromamba to have it fetched.")
+    channel = ["--override-channels", "-c", "conda-forge"]
+    subprocess.run(
+        [conda, "create", "-y", "-p", home / "ollama", *channel, "ollama=0.24.*=cpu*"], check=True
+    )
+    return str(installed)
+
+
+def served_models(host: str) -> list[str] | None:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(f"http://{host}/api/tags", timeout=5) as response:
+            return [
+                model["name"].removesuffix(":latest") for model in json.load(response)["models"]
+            ]
+    except OSError:
+        return None
+
+
+def serve(ollama: str, home: Path, env: dict[str, str]) -> None:
+    log = home / "ollama.log"
+    with log.open("ab") as output:
+        server = subprocess.Popen(
+            [ollama, "serve"],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    while served_models(env["OLLAMA_HOST"]) is None:
+        if server.poll() is not None:
+            sys.exit(f"Ollama did not start. See {log}, or choose another --port.")
+        time.sleep(0.5)
+    print(f"Ollama is serving on {env['OLLAMA_HOST']}. Stop it with: kill {server.pid}")
+
+
+def create_model(
+    ollama: str, env: dict[str, str], name: str, repository: str, folder: Path, threads: int
+) -> None:
+    def run(*command: str) -> str:
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-1000:]}")
+        return done.stdout
+
+    def create(model: str, weights: str, *options: str) -> None:
+        modelfile = MODELFILE.format(weights=weights, context=CONTEXT_TOKENS, threads=threads)
+        (folder / "Modelfile").write_text(modelfile)
+        run(ollama, "create", model, *options)
+
+    # Ollama refuses the links in Hugging Face's cache, so the files go to a folder of their own.
+    wanted = ["*.json", "merges.txt", "model.safetensors"]
+    snapshot_download(repository, local_dir=folder, allow_patterns=wanted)
+    print("Converting the model, which takes a few minutes.", flush=True)
+    draft = f"{name}-draft"
+    create(draft, ".", "-q", "q8_0")
+    # Ollama's converter does not recognise SmolLM2's tokenizer. Its fallback splits code into
+    # tokens that the model never saw, and the model's copy of its own code then gains spaces.
+    weights = re.findall(r"^FROM (.+)", run(ollama, "show", draft, "--modelfile"), re.M)[0]
+    mend = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata", "--force"]
+    run(*mend, "--pre-tokenizer", "smollm", weights, "model.gguf")
+    create(name, "./model.gguf")
+    run(ollama, "rm", draft)
+    shutil.rmtree(folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=["1.7B", "360M", "135M"], default="1.7B")
+    parser.add_argument("--port", type=int, default=11435)
+    parser.add_argument("--threads", type=int, default=max(1, (os.cpu_count() or 2) // 2))
+    args = parser.parse_args()
+
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "twinrun"
+    home.mkdir(parents=True, exist_ok=True)
+    host, name = f"127.0.0.1:{args.port}", f"smollm2-{args.size.lower()}-instruct"
+    env = os.environ | {
+        "OLLAMA_HOST": host,
+        "OLLAMA_MODELS": str(home / "models"),
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_CONTEXT_LENGTH": str(CONTEXT_TOKENS),
+    }
+    ollama = find_ollama(home)
+    if served_models(host) is None:
+        serve(ollama, home, env)
+    if name not in (served_models(host) or []):
+        repository = f"HuggingFaceTB/SmolLM2-{args.size}-Instruct"
+        create_model(ollama, env, name, repository, home / name, args.threads)
+    print(
+        f"\nRun the benchmark on it:\n\n  .venv/bin/twinrun bench --model {name}"
+        f" --base-url http://{host}/v1 \\\n    --limit 4 --concurrency 1 --max-turns 5"
+        " --max-reply-tokens 320 --timeout 1800 --price-as gpt-4o-mini"
+    )
+
+
+if __name__ == "__main__":
+    main()

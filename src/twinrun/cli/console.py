@@ -1,0 +1,89 @@
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from twinrun.eval.plan import Plan
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def _console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(text: str, *, stderr: bool = False, style: str | None = None) -> None:
+    _console(stderr=stderr).print(_CONTROL_CHARACTERS.sub("?", text), style=style, soft_wrap=True)
+
+
+class Display:
+    """What a run is about to do, then a progress bar with the spend so far."""
+
+    def __init__(self) -> None:
+        columns = (BarColumn(), MofNCompleteColumn(), TextColumn("trials, {task.description}"))
+        self._bar = Progress(*columns, TimeElapsedColumn(), console=_console(stderr=True))
+        self._task = self._bar.add_task("")
+        self._out: Path | None = None
+        self._cost_is_known = True
+
+    def __enter__(self) -> "Display":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def start(self, plan: "Plan", out: Path) -> None:
+        self._out, self._cost_is_known = out, not plan.base_url or bool(plan.price_label)
+        trials = len(plan.trials)
+        if not plan.base_url:
+            which = plan.settings.replay or "the recording that ships with twinrun"
+            say(f"Replaying {which}: {trials} trials of {plan.model}. Nothing is spent.")
+            if not plan.settings.replay:
+                say("To test your own model, add --model NAME.")
+        else:
+            say(f"Running {trials} trials of {plan.model} into {out}.")
+            if plan.budget is None:
+                say("This model has no known price, so no budget limits the run.")
+            else:
+                default = "" if plan.settings.budget else " (the default; change it with --budget)"
+                say(f"Budget: ${plan.budget:f}{default}.")
+            if plan.settings.sandbox == "none":
+                say("No sandbox: the model's code can use your files and your network.")
+        self._bar.start()
+
+    def advance(self, done: int, planned: int, spent: Decimal) -> None:
+        spend = f"${spent:.4f} spent" if self._cost_is_known else "spend unknown"
+        self._bar.update(self._task, completed=done, total=planned, description=spend)
+
+    def interrupted(self) -> None:
+        self._stop()
+        resume = f" The same command with --out {self._out} resumes." if self._out else ""
+        say(f"Interrupted.{resume}", stderr=True)
+
+    def _stop(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+
+def print_summary(summary: dict[str, Any], report: Path) -> None:
+    from twinrun.report import tables
+
+    for name, scenario in summary["scenarios"].items():
+        header, *rows = tables.brief(scenario)
+        say(f"\n{name}: means per trial (cases: {scenario['cases']})", style="bold")
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for title in header:
+            table.add_column(title, justify="left" if title == "Arm" else "right", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        _console().print(table)
+    say(f"\n{summary['replies']['text']}\n{tables.cost_note(summary)}")
+    for caveat in summary["caveats"]:
+        say(caveat, style="yellow")
+    say(f"Report: {report}")

@@ -1,0 +1,1 @@
+"""Plans, runs and stores trials, and turns their records into figures."""

@@ -1,0 +1,91 @@
+"""Writes what a run is into its store, and checks that a resumed run is still the same one."""
+
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from yarl import URL
+
+from twinrun.digest import digest
+from twinrun.errors import TwinrunError
+from twinrun.eval.plan import Plan
+from twinrun.eval.settings import DEFINING, INHERITED, flag
+from twinrun.scenarios import find_scenario
+from twinrun.store import Store
+
+LIBRARIES = ("twinrun", "autogen", "langgraph", "openai", "genai-prices")
+
+
+def write_manifest(store: Store, plan: Plan, recording: Store | None) -> None:
+    store.clear_if_unused()
+    earlier, recorded = store.meta(), recording.meta() if recording else {}
+    cases = {
+        name: [
+            (case.id, case.input.model_dump(mode="json"), case.expected) for case in by_id.values()
+        ]
+        for name, by_id in plan.cases.items()
+    }
+    settings = plan.settings.model_dump(mode="json", include={*INHERITED, "concurrency", "retries"})
+    settings["base_url"] = (
+        _without_secrets(plan.base_url) if plan.base_url else recorded["settings"]["base_url"]
+    )
+    digests = {
+        name: {"cases": digest(listed), "prompts": digest(dict(find_scenario(name).prompts))}
+        for name, listed in cases.items()
+    }
+    if earlier and (changes := _changes(store, settings, digests, cases)):
+        raise TwinrunError(
+            f"{plan.settings.out} holds a different run: {'; '.join(changes)}. "
+            "Use its settings to resume it, or choose another --out."
+        )
+    made = {
+        "date": datetime.now(UTC).date().isoformat(),
+        "versions": {name: version(name) for name in LIBRARIES}
+        | {"python": platform.python_version()},
+    }
+    for name, listed in cases.items():
+        store.add_cases(name, listed)
+    store.set_meta(
+        settings=settings,
+        digests=digests,
+        case_file=plan.case_file,
+        price=plan.price_label,
+        made=earlier.get("made", made),
+        recorded=recorded.get("recorded") or recorded.get("made"),
+        refused_parameters=(earlier or recorded).get("refused_parameters", []),
+        halted=None,
+    )
+
+
+def _changes(
+    store: Store, settings: dict[str, Any], digests: dict[str, Any], cases: dict[str, list[Any]]
+) -> list[str]:
+    earlier = store.meta()
+    before = earlier["settings"]
+    changes = [
+        f"{flag(name)} was {_shown(before[name])} and is now {_shown(settings[name])}"
+        for name in (*DEFINING, "base_url")
+        if before[name] != settings[name]
+    ]
+    if settings["repeats"] < before["repeats"]:
+        changes.append(f"--repeats was {before['repeats']} and can only grow")
+    if changes:
+        return changes
+    for name, listed in cases.items():
+        if digests[name]["prompts"] != earlier["digests"][name]["prompts"]:
+            changes.append(f"the prompts of {name} have changed")
+        planned = {digest(case) for case in listed}
+        if lost := [case[0] for case in store.cases(name) if digest(case) not in planned]:
+            changes.append(f"case {lost[0]} of {name} has changed or is left out")
+    return changes
+
+
+def _shown(value: object) -> str:
+    return (
+        " ".join(value) if isinstance(value, list) else "not set" if value is None else str(value)
+    )
+
+
+def _without_secrets(url: str) -> str:
+    return str(URL(url).with_user(None).with_query(None)).rstrip("/")

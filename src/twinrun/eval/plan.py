@@ -1,0 +1,156 @@
+"""Turns settings into a list of trials, and refuses what cannot work before any call is paid."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from yarl import URL
+
+from twinrun.digest import digest
+from twinrun.errors import TwinrunError
+from twinrun.eval.arms import Arm, parse_arm
+from twinrun.eval.settings import INHERITED, Settings, flag, validate
+from twinrun.gateway.prices import HOW_TO_PRICE, Pricing
+from twinrun.gateway.provider import is_loopback
+from twinrun.scenarios import find_scenario
+from twinrun.scenarios.base import Case
+from twinrun.scenarios.files import read_cases
+from twinrun.store import Store, TrialId
+
+SHIPPED_RECORDING = Path(__file__).parents[1] / "recording"
+OPENAI_URL = "https://api.openai.com/v1"
+DEFAULT_BUDGET = Decimal(5)
+DEFAULT_CASES = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    model: str
+    base_url: str | None
+    """None in a strict replay, which reaches no provider."""
+    arms: dict[str, Arm]
+    cases: dict[str, dict[str, Case[Any, Any]]]
+    case_file: str | None
+    pricing: Pricing
+    reprice: bool
+    price_label: str | None
+    budget: Decimal | None
+
+    @cached_property
+    def trials(self) -> list[TrialId]:
+        """Arms are interleaved case by case, in an order that depends on the seed alone."""
+        return [
+            TrialId(scenario, case, arm, repeat)
+            for repeat in range(1, self.settings.repeats + 1)
+            for scenario, cases in self.cases.items()
+            for case in cases
+            for arm in sorted(
+                self.arms, key=lambda a: digest([self.settings.seed, scenario, case, repeat, a])
+            )
+        ]
+
+    def sampling(self, trial: TrialId) -> dict[str, Any]:
+        """What the gateway adds to each request. All arms of a case and repeat get one seed."""
+        settings = self.settings
+        seed = int(digest([settings.seed, trial.scenario, trial.case, trial.repeat]), 16) % 2**31
+        optional = {"temperature": settings.temperature, "max_tokens": settings.max_reply_tokens}
+        given = {name: value for name, value in optional.items() if value is not None}
+        return {"model": self.model, "seed": seed} | given
+
+
+def recording_path(given: Mapping[str, Any]) -> Path | None:
+    settings = validate(given)
+    return settings.replay or (None if settings.model else SHIPPED_RECORDING)
+
+
+def make_plan(given: Mapping[str, Any], recording: Store | None) -> Plan:
+    if given.get("cases") and recording and recording_path(given) == SHIPPED_RECORDING:
+        raise TwinrunError("The shipped recording has no replies for --cases. Add --model NAME.")
+    recorded = recording.meta() if recording else {}
+    if recording and not recorded:
+        raise TwinrunError("The run in --replay recorded nothing. Give another, or --model NAME.")
+    before = recorded.get("settings", {})
+    settings = validate(_inherited(given, before) | dict(given))
+    arms = {arm.label: arm for arm in map(parse_arm, settings.arms)}
+    scenarios = tuple(dict.fromkeys(settings.scenarios))
+    settings = settings.model_copy(update={"arms": tuple(arms), "scenarios": scenarios})
+    assert settings.model
+    base_url = _base_url(settings, before) if "model" in given else None
+    priced_at = base_url or before.get("base_url") or OPENAI_URL
+    pricing = Pricing(settings.model, priced_at, settings.price, settings.price_as)
+    reprice = any(getattr(settings, n) != before.get(n) for n in ("model", "price", "price_as"))
+    label = recorded["price"] if not reprice else (price := pricing.shown()) and str(price)
+    for name in ("max_cost", "budget"):
+        if getattr(settings, name) is not None and not label:
+            raise TwinrunError(
+                f"{flag(name)} needs a price, and {settings.model} has none. {HOW_TO_PRICE}"
+            )
+    if settings.cases and len(scenarios) > 1:
+        raise TwinrunError(
+            f"--cases fits one scenario. Name it: twinrun bench {scenarios[0]} --cases FILE"
+        )
+    return Plan(
+        settings=settings,
+        model=settings.model,
+        base_url=base_url,
+        arms=arms,
+        cases={name: _cases(name, settings, recording) for name in scenarios},
+        case_file=settings.cases.name if settings.cases else recorded.get("case_file"),
+        pricing=pricing,
+        reprice=reprice,
+        price_label=label,
+        budget=(settings.budget or DEFAULT_BUDGET) if base_url and label else None,
+    )
+
+
+def _inherited(given: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
+    dropped: set[str] = set()
+    other_model = given.get("model", recorded.get("model")) != recorded.get("model")
+    if other_model or "price" in given or "price_as" in given:
+        dropped |= {"price", "price_as"}
+    if "cases" in given:
+        dropped.add("limit")
+    return {name: recorded[name] for name in INHERITED if name in recorded and name not in dropped}
+
+
+def _base_url(settings: Settings, recorded: Mapping[str, Any]) -> str:
+    url = settings.base_url or os.environ.get("OPENAI_BASE_URL")
+    if not url and recorded.get("model") == settings.model:
+        url = recorded.get("base_url")
+        # A recording may be someone else's, and must not choose where the user's key goes.
+        if url and url != OPENAI_URL and not is_loopback(url):
+            raise TwinrunError(f"The recording was made at {url}. Confirm it with --base-url.")
+    url = url or OPENAI_URL
+    try:
+        valid = URL(url).scheme in ("http", "https") and URL(url).host
+    except ValueError:
+        valid = False
+    if not valid:
+        raise TwinrunError("--base-url is not an address. Write it like http://127.0.0.1:11434/v1")
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    if url == OPENAI_URL and not key:
+        raise TwinrunError("OPENAI_API_KEY is not set. Set it, or give --base-url for another API.")
+    if not (key.isascii() and key.isprintable()):
+        raise TwinrunError("OPENAI_API_KEY holds a character that no key has. Copy it again.")
+    return url
+
+
+def _cases(name: str, settings: Settings, recording: Store | None) -> dict[str, Case[Any, Any]]:
+    scenario, limit = find_scenario(name), settings.limit
+    stored = recording.cases(name) if recording else []
+    recorded = recording.meta() if recording else {}
+    if settings.cases:
+        cases = read_cases(scenario, settings.cases)
+    elif stored and (
+        recorded["case_file"]
+        or (recorded["settings"]["seed"] == settings.seed and (limit or 0) <= len(stored))
+    ):
+        cases = [Case(n, scenario.input_type(**given), expected) for n, given, expected in stored]
+    else:
+        cases = scenario.cases(limit or DEFAULT_CASES, settings.seed)
+    return {case.id: case for case in cases[:limit]}

@@ -1,0 +1,129 @@
+"""The coordinator: it owns the store, the gateway and the budget, and feeds trials to workers."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from decimal import Decimal
+
+import aiohttp
+
+from twinrun.eval.code_runs import CodeRuns
+from twinrun.eval.plan import Plan
+from twinrun.eval.pool import Pool, WorkerDied
+from twinrun.eval.referee import Referee
+from twinrun.gateway.meter import Limits, Meter
+from twinrun.gateway.provider import Provider
+from twinrun.gateway.server import Gateway
+from twinrun.gateway.source import Source
+from twinrun.scenarios import find_scenario
+from twinrun.store import Store, TrialId
+from twinrun.trial import UNSCORED, StopReason
+
+OnProgress = Callable[[int, int, Decimal], None]
+"""Takes the trials done, the trials planned, and the dollars spent."""
+
+
+async def run_plan(
+    plan: Plan, store: Store, recording: Store | None, on_progress: OnProgress
+) -> None:
+    settings = plan.settings
+    done = {t for t, end in store.outcomes().items() if end and end.stop_reason not in UNSCORED}
+    shapes = {find_scenario(name).shape for name in plan.cases}
+    pool = Pool(sorted(arm.module(shape) for arm in plan.arms.values() for shape in shapes))
+    async with AsyncExitStack() as stack:
+        provider = None
+        if plan.base_url:
+            http = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(sock_connect=15),
+            )
+            key = os.environ.get("OPENAI_API_KEY", "").strip()
+            provider = Provider(await stack.enter_async_context(http), plan.base_url, key)
+            provider.refused.update(store.meta()["refused_parameters"])
+            stack.callback(lambda: store.set_meta(refused_parameters=sorted(provider.refused)))
+        source = Source(
+            store=store,
+            recording=recording,
+            provider=provider,
+            pricing=plan.pricing,
+            reprice=plan.reprice,
+            budget=plan.budget,
+            retries=settings.retries,
+            spent=store.spent(),
+        )
+        gateway = await stack.enter_async_context(Gateway().serving())
+        stack.push_async_callback(pool.close)
+        scoring = ThreadPoolExecutor(settings.concurrency)
+        stack.callback(scoring.shutdown, wait=False, cancel_futures=True)
+        code_runs = CodeRuns(store, recording, settings.sandbox)
+        coordinator = _Coordinator(plan, store, source, gateway, pool, code_runs, scoring)
+
+        async def take_trials(waiting: Iterator[TrialId]) -> None:
+            for trial in waiting:
+                if not source.halted and await coordinator.run(trial):
+                    done.add(trial)
+                on_progress(len(done), len(plan.trials), source.spent)
+
+        on_progress(len(done), len(plan.trials), source.spent)
+        waiting = iter([trial for trial in plan.trials if trial not in done])
+        lanes = [asyncio.create_task(take_trials(waiting)) for _ in range(settings.concurrency)]
+        try:
+            await asyncio.gather(*lanes)
+        finally:
+            for lane in lanes:
+                lane.cancel()
+            await asyncio.gather(*lanes, return_exceptions=True)
+        store.set_meta(halted=source.halted)
+
+
+@dataclass
+class _Coordinator:
+    plan: Plan
+    store: Store
+    source: Source
+    gateway: Gateway
+    pool: Pool
+    code_runs: CodeRuns
+    scoring: ThreadPoolExecutor
+
+    async def run(self, trial: TrialId, *, alone: bool = False) -> bool:
+        """Whether the trial finished. One that the run cut short keeps its calls for a resume."""
+        plan, settings = self.plan, self.plan.settings
+        case, arm = plan.cases[trial.scenario][trial.case], plan.arms[trial.arm]
+        limits = Limits(
+            settings.max_turns, settings.max_tokens, settings.max_cost, settings.timeout
+        )
+        self.store.begin(trial)
+        ending: tuple[StopReason, str] | None
+        async with self.pool.worker(alone=alone) as worker:
+            meter = Meter(trial, plan.sampling(trial), limits, self.source)
+            referee = Referee(case, meter, self.code_runs)
+            with self.gateway.admit(meter) as token:
+                spec = {
+                    "scenario": trial.scenario,
+                    "module": arm.module(find_scenario(trial.scenario).shape),
+                    "input": case.input.model_dump(mode="json"),
+                    "options": arm.options,
+                    "model": plan.model,
+                    "base_url": self.gateway.base_url,
+                    "api_key": token,
+                    "max_turns": settings.max_turns,
+                }
+                try:
+                    ending = await referee.watch(worker, spec)
+                except WorkerDied as death:
+                    ending = ("crash", str(death)) if alone else None
+        await meter.settled()
+        if meter.fault:
+            raise meter.fault
+        if ending is None:
+            # Another trial may have killed the worker. Stored replies make the second try free.
+            return await self.run(trial, alone=True)
+        if meter.halted:
+            return False
+        outcome = await referee.judge(ending, self.scoring)
+        self.store.finish(trial, outcome, referee.steps, referee.answers)
+        return True

@@ -1,0 +1,101 @@
+"""A run's settings, and the layers they come from: a recording, twinrun.toml, the caller."""
+
+import tomllib
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from twinrun.errors import TwinrunError
+
+CONFIG_NAME = "twinrun.toml"
+CONFIG_FORMAT = 1
+Count = Annotated[int, Field(ge=1)]
+Dollars = Annotated[Decimal, Field(gt=0)]
+
+
+class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    scenarios: Annotated[tuple[str, ...], Field(min_length=1)] = ("math", "code-repair")
+    arms: Annotated[tuple[str, ...], Field(min_length=1)] = ("conversation", "graph", "single")
+    model: Annotated[str, Field(min_length=1)] | None = None
+    base_url: str | None = None
+    cases: Path | None = None
+    limit: Count | None = None
+    repeats: Count = 3
+    seed: int = 0
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    max_reply_tokens: Count | None = None
+    max_turns: Count = 10
+    max_tokens: Count | None = None
+    max_cost: Dollars | None = None
+    timeout: Annotated[float, Field(gt=0)] = 300
+    price: str | None = None
+    price_as: str | None = None
+    budget: Dollars | None = None
+    concurrency: Count = 4
+    retries: Annotated[int, Field(ge=0, le=100)] = 5
+    sandbox: Literal["auto", "bubblewrap", "landlock", "docker", "none"] = "auto"
+    replay: Path | None = None
+    out: Path | None = None
+
+    @field_validator("scenarios", "arms", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
+
+
+DEFINING = (
+    *("scenarios", "arms", "model", "seed", "temperature", "max_reply_tokens"),
+    *("max_turns", "max_tokens", "max_cost", "timeout", "price", "price_as"),
+)
+"""Settings that give a run's rows their meaning. A resumed run may not change them."""
+INHERITED = (*DEFINING, "limit", "repeats")
+"""Settings that a replay takes from its recording."""
+
+
+def validate(values: Mapping[str, Any], file: Path | None = None) -> Settings:
+    try:
+        return Settings(**values)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        name = str(error["loc"][0])
+        place = f"{file}: " if file else ""
+        if error["type"] == "extra_forbidden":
+            known = ", ".join(Settings.model_fields)
+            raise TwinrunError(f"{place}{name!r} is not a setting. Choose from: {known}.") from None
+        spelt = name if file else flag(name)
+        raise TwinrunError(
+            f"{place}{spelt} cannot be {error['input']!r}. {error['msg']}."
+        ) from None
+
+
+def flag(name: str) -> str:
+    return {"scenarios": "SCENARIO", "arms": "--arm"}.get(name, f"--{name.replace('_', '-')}")
+
+
+def with_config(given: Mapping[str, Any], config: Path | None) -> dict[str, Any]:
+    """The caller's settings over those of `config`, or of twinrun.toml in this folder."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if config is None and not Path(CONFIG_NAME).is_file():
+        return given
+    configured = _read_config(config or Path(CONFIG_NAME))
+    if "replay" in given:
+        configured.pop("model", None)  # --replay alone is strict, and must not start spending
+    return configured | given
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise TwinrunError(f"Cannot read {file}: {error.strerror}. Check --config.") from None
+    except ValueError as error:
+        raise TwinrunError(f"{file} is not valid TOML in UTF-8: {error}. Mend it.") from None
+    if (found := table.pop("format", CONFIG_FORMAT)) != CONFIG_FORMAT:
+        raise TwinrunError(f"{file} has format {found}; this release reads 1. Upgrade twinrun.")
+    values = {name.replace("-", "_"): value for name, value in table.items()}
+    settings = validate(values, file)
+    paths = {n: file.parent / p for n in values if isinstance(p := getattr(settings, n), Path)}
+    return values | paths

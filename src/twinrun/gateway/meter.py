@@ -1,0 +1,125 @@
+"""One trial's account at the gateway: what it has used, and the limits that end it."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+
+from twinrun.gateway.replay import canonical, explain_miss, request_key
+from twinrun.gateway.source import Halted, Source, Wanted
+from twinrun.gateway.usage import usage_for_client
+from twinrun.store import TrialId
+from twinrun.store.records import Json
+from twinrun.trial import StopReason
+
+
+@dataclass(frozen=True)
+class Limits:
+    turns: int
+    tokens: int | None
+    cost: Decimal | None
+    seconds: float
+
+
+class Refused(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Meter:
+    def __init__(self, trial: TrialId, sampling: Json, limits: Limits, source: Source) -> None:
+        self.trial, self.limits = trial, limits
+        self.turns = 0
+        self.clock = 0.0
+        """Seconds of model and sandbox work, overlaps counted once. A replay gives the same."""
+        self.stop: tuple[StopReason, str] | None = None
+        """Why the gateway ended the trial, which outranks what the arm says."""
+        self.halted = False
+        self.fault: Exception | None = None
+        """An error of the gateway's own, such as a full disk, which is no arm's crash."""
+        self._sampling, self._source = sampling, source
+        self._tokens, self._cost = 0, Decimal(0)
+        self._sent: Counter[str] = Counter()
+        self._turns_pending = 0
+        self._waiting, self._own_seconds, self._since = 0, 0.0, time.monotonic()
+
+    async def complete(self, body: Json, role: str) -> Json:
+        self._admit()
+        defaults = dict(self._sampling)
+        if body.get("max_completion_tokens"):
+            defaults.pop("max_tokens", None)
+        request = defaults | canonical(body)
+        key = request_key(self.trial, request)
+        left = self.limits.seconds - self.clock
+        stream = bool(body.get("stream"))
+        wanted = Wanted(self.trial, request, key, self._sent[key], role, stream, self.clock, left)
+        self._sent[key] += 1
+        self._turns_pending += 1
+        try:
+            with self.waiting():
+                calls = await self._source.attempts(wanted)
+        except Halted:
+            self.halted = True
+            raise Refused("run_halted", str(self._source.halted)) from None
+        finally:
+            self._turns_pending -= 1
+        if not calls:
+            assert self._source.recording
+            raise self._end(
+                "replay_miss", explain_miss(self._source.recording, self.trial, request)
+            )
+        self._tokens += sum(call.usage.input + call.usage.output for call in calls)
+        self._cost += sum(call.cost or 0 for call in calls)
+        last = calls[-1]
+        if last.result in ("reply", "timeout"):
+            self.clock = max(self.clock, wanted.started + last.seconds)
+        if last.result != "reply":
+            raise self._end(last.result, last.error or "The model had not answered in time.")
+        assert last.reply
+        self.turns += 1
+        return last.reply | {"usage": usage_for_client(last.usage)}
+
+    async def settled(self) -> None:
+        """Waits for calls that the arm left in flight, since they are billed all the same."""
+        while self._turns_pending:
+            await asyncio.sleep(0.05)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Marks time in which the arm waits for twinrun, and so cannot be hanging."""
+        if not self._waiting:
+            self._own_seconds += time.monotonic() - self._since
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+            self._since = time.monotonic()
+
+    @property
+    def own_seconds(self) -> float:
+        return self._own_seconds + (0 if self._waiting else time.monotonic() - self._since)
+
+    def _admit(self) -> None:
+        """Limits are checked before each call, so a reply that was paid for is always delivered."""
+        limits = self.limits
+        if self.stop and self.stop[0] == "context_overflow":
+            self.stop = None  # the arm may have shortened its history
+        if self.stop:
+            raise Refused(*self.stop)
+        if self.turns + self._turns_pending >= limits.turns:
+            raise self._end("turn_limit", f"Reached {limits.turns} turns.")
+        if limits.tokens is not None and self._tokens >= limits.tokens:
+            raise self._end("token_limit", f"Reached {limits.tokens} tokens.")
+        if limits.cost is not None and self._cost >= limits.cost:
+            raise self._end("cost_limit", f"Reached ${limits.cost:f}.")
+        if self.clock >= limits.seconds:
+            raise self._end("timeout", f"Reached {limits.seconds:g} seconds.")
+
+    def _end(self, reason: StopReason, detail: str) -> Refused:
+        self.stop = self.stop or (reason, detail)
+        return Refused(reason, detail)

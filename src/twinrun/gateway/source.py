@@ -1,0 +1,137 @@
+"""Where replies come from: the run's own store, a recording, or the provider, within the budget."""
+
+import asyncio
+import random
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from twinrun.gateway.prices import Pricing
+from twinrun.gateway.provider import Attempt, Provider
+from twinrun.gateway.replay import recorded_attempts
+from twinrun.gateway.usage import request_characters
+from twinrun.store import Call, Store, TrialId
+from twinrun.store.records import CallResult, Json
+
+
+class Halted(Exception):
+    """The run can make no more calls. The trial stays unfinished, and resumes with the run."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """One request of one trial."""
+
+    trial: TrialId
+    request: Json
+    key: str
+    occurrence: int
+    role: str
+    stream: bool
+    started: float
+    seconds_left: float
+
+
+@dataclass
+class Source:
+    store: Store
+    recording: Store | None
+    provider: Provider | None
+    pricing: Pricing
+    reprice: bool
+    """Whether replayed calls get today's price in place of their recorded one."""
+    budget: Decimal | None
+    retries: int
+    spent: Decimal
+    halted: str | None = None
+
+    async def attempts(self, wanted: Wanted) -> list[Call]:
+        """The attempts at a request, all of them stored. The last one counts; none is a miss."""
+        key, occurrence = wanted.key, wanted.occurrence
+        earlier = self.store.attempts(key, occurrence).get(wanted.trial.arm, [])
+        if self._settles(earlier, wanted):
+            return earlier
+        if self.recording and not earlier:
+            recorded = recorded_attempts(self.recording, wanted.trial, key, occurrence)
+            if self._settles(recorded, wanted):
+                copies = [self._replayed(call, wanted) for call in recorded]
+                self.store.add_calls(wanted.trial, wanted.request, copies)
+                return copies
+        return earlier + await self._live(self.provider, wanted) if self.provider else []
+
+    def _settles(self, calls: list[Call], wanted: Wanted) -> bool:
+        if not calls:
+            return False
+        if calls[-1].result == "timeout":
+            return wanted.seconds_left <= calls[-1].seconds
+        return calls[-1].result != "provider_error" or self.provider is None
+
+    def _replayed(self, call: Call, wanted: Wanted) -> Call:
+        call = replace(
+            call, role=wanted.role, started=wanted.started, spent=Decimal(0), replayed=True
+        )
+        if self.reprice:
+            price = self.pricing.shown(_answered_by(call.reply))
+            call = replace(call, cost=price.cost(call.usage) if price else None)
+        return _within_time(call, wanted)
+
+    async def _live(self, provider: Provider, wanted: Wanted) -> list[Call]:
+        calls = []
+        for tries in range(self.retries + 1):
+            self._require_funds()
+            attempt = await provider.send(
+                wanted.request, stream=wanted.stream, seconds=wanted.seconds_left
+            )
+            calls.append(call := _within_time(self._metered(attempt, wanted), wanted))
+            self.store.add_calls(wanted.trial, wanted.request, [call])
+            self.spent += call.spent
+            failure = attempt.failure
+            if failure and failure.kind == "fatal":
+                self.halted = f"The provider refused the run. {failure.message}"
+                raise Halted
+            if not failure or failure.kind != "transient":
+                break
+            if tries < self.retries:
+                backoff = min(0.5 * 2**tries, 30) * random.uniform(0.5, 1)
+                asked = failure.retry_after
+                await asyncio.sleep(backoff if asked is None else asked * random.uniform(1, 1.2))
+            elif not provider.has_answered:
+                self.halted = f"The provider cannot be reached. {failure.message} Check --base-url."
+        return calls
+
+    def _require_funds(self) -> None:
+        if not self.halted and self.budget is not None and self.spent >= self.budget:
+            self.halted = f"The budget of ${self.budget:f} is spent. Raise --budget to go on."
+        if self.halted:
+            raise Halted
+
+    def _metered(self, attempt: Attempt, wanted: Wanted) -> Call:
+        model = _answered_by(attempt.reply)
+        shown, paid = self.pricing.shown(model), self.pricing.paid(model)
+        result: CallResult = "reply" if attempt.reply else "timeout"
+        if attempt.failure:
+            result = "context_overflow" if attempt.failure.kind == "overflow" else "provider_error"
+        return Call(
+            key=wanted.key,
+            occurrence=wanted.occurrence,
+            role=wanted.role,
+            result=result,
+            reply=attempt.reply,
+            error=attempt.failure.message if attempt.failure else "",
+            usage=attempt.usage,
+            cost=shown.cost(attempt.usage) if shown else None,
+            spent=paid.cost(attempt.usage) if paid else Decimal(0),
+            started=wanted.started,
+            seconds=attempt.seconds,
+            request_characters=request_characters(wanted.request),
+        )
+
+
+def _within_time(call: Call, wanted: Wanted) -> Call:
+    """One rule for live and replayed calls, so that a timeout falls on the same call in both."""
+    if call.result in ("reply", "timeout") and call.seconds >= wanted.seconds_left:
+        return replace(call, result="timeout", reply=None, seconds=wanted.seconds_left)
+    return call
+
+
+def _answered_by(reply: Json | None) -> str | None:
+    return str(reply["model"]) if reply else None

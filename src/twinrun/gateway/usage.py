@@ -1,0 +1,79 @@
+"""Reads token counts from a completion, whose `usage` may be missing or at odds with itself."""
+
+import json
+
+from twinrun.store import Usage
+from twinrun.store.records import Json
+
+CHARACTERS_PER_TOKEN = 4
+
+
+def read_usage(completion: Json, request: Json) -> Usage:
+    reported = completion.get("usage")
+    sent, received, total = (
+        _count(reported, f"{n}_tokens") for n in ("prompt", "completion", "total")
+    )
+    cached = _count(reported, "prompt_tokens_details", "cached_tokens")
+    cached = cached or _count(reported, "prompt_cache_hit_tokens")
+    reasoning = _count(reported, "completion_tokens_details", "reasoning_tokens")
+    written = _reply_characters(completion)
+
+    # Some servers write 0 for "not counted"; no prompt is empty, and no text is free.
+    if not sent or (not received and written):
+        sent = sent or max(cached, _estimate(request_characters(request)))
+        received = received or reasoning + _estimate(written)
+        return Usage(sent, min(cached, sent), received, min(reasoning, received), "estimated")
+
+    as_reported = (sent, received)
+    if cached > sent:
+        sent += cached
+    if reasoning > received:
+        received += reasoning
+    if (uncounted := total - sent - received) > 0:
+        # What a total has beyond its parts is, where it has been seen, hidden reasoning.
+        received += uncounted
+        reasoning = max(reasoning, uncounted)
+    agrees = (sent, received) == as_reported and total in (0, sent + received)
+    return Usage(sent, cached, received, reasoning, "reported" if agrees else "reconciled")
+
+
+def usage_for_client(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "total_tokens": usage.input + usage.output,
+        "prompt_tokens_details": {"cached_tokens": usage.cached},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
+    }
+
+
+def request_characters(request: Json) -> int:
+    return sum(map(_message_characters, request["messages"])) + _size(request.get("tools"))
+
+
+def _reply_characters(completion: Json) -> int:
+    choices = completion.get("choices")
+    listed = choices if isinstance(choices, list) else []
+    return sum(_message_characters(c.get("message")) for c in listed if isinstance(c, dict))
+
+
+def _message_characters(message: object) -> int:
+    if not isinstance(message, dict):
+        return 0
+    parts = ("content", "reasoning_content", "reasoning", "tool_calls")
+    return sum(_size(message.get(part)) for part in parts)
+
+
+def _size(value: object) -> int:
+    return len(value) if isinstance(value, str) else len(json.dumps(value)) if value else 0
+
+
+def _estimate(characters: int) -> int:
+    return max(1, round(characters / CHARACTERS_PER_TOKEN))
+
+
+def _count(value: object, *path: str) -> int:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    counted = isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < 2**40
+    return int(value) if counted else 0  # type: ignore[call-overload]

@@ -1,0 +1,1 @@
+"""Each scenario as a LangGraph graph over typed state."""

@@ -1,0 +1,1 @@
+"""Scripts passed as text to the sandbox's Python. They import the standard library only."""

@@ -1,0 +1,1 @@
+"""The baseline: one model call, whose code, if any, is run once."""

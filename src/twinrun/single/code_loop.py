@@ -1,0 +1,13 @@
+from typing import Any
+
+from twinrun.clients import ask, opening
+from twinrun.scenarios.code_loop import CodeLoop
+from twinrun.trial import StopReason, Trial
+
+
+def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
+    reply = ask(trial, "coder", opening(scenario.prompts["role"], scenario.task(trial.input)))
+    trial.step("coder", {"content": reply})
+    if code := scenario.read_reply(trial, reply):
+        trial.step("runner", {"content": scenario.try_code(trial, code).feedback})
+    return "finished"

@@ -1,0 +1,17 @@
+"""A run's SQLite file: its settings, trials and exchanges. It is also the run's recording."""
+
+from twinrun.store.database import Store
+from twinrun.store.file import STORE_NAME
+from twinrun.store.records import Answer, Call, CodeRun, Outcome, Step, TrialId, Usage
+
+__all__ = [
+    "STORE_NAME",
+    "Answer",
+    "Call",
+    "CodeRun",
+    "Outcome",
+    "Step",
+    "Store",
+    "TrialId",
+    "Usage",
+]

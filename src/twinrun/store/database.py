@@ -1,0 +1,212 @@
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import astuple
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from twinrun.errors import TwinrunError
+from twinrun.sandbox import Execution, Job
+from twinrun.store import file
+from twinrun.store.records import Answer, Call, CodeRun, Json, Outcome, Step, TrialId, Usage
+from twinrun.store.texts import Texts
+
+_IS_TRIAL = "scenario = ? AND case_name = ? AND arm = ? AND repeat = ?"
+_SAME_CASE = "scenario = ? AND case_name = ? AND repeat = ?"
+_TRIAL = f"(SELECT id FROM trials WHERE {_IS_TRIAL})"
+
+
+class Store:
+    """Each write is its own transaction, so that a killed run keeps what it had."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        db.row_factory = sqlite3.Row
+        self._db = db
+        self._texts = Texts(db)
+
+    @classmethod
+    @contextmanager
+    def reading(cls, path: Path) -> Iterator["Store"]:
+        with closing(file.open_to_read(path)) as db:
+            yield cls(db)
+
+    @classmethod
+    @contextmanager
+    def writing(cls, folder: Path) -> Iterator["Store"]:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise TwinrunError(
+                f"Another process is writing {folder}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise TwinrunError(
+                f"Cannot write to {folder}: {error.strerror}. Choose another --out."
+            ) from None
+        with lock:
+            db = file.open_to_write(folder)
+            try:
+                yield cls(db)
+            finally:
+                file.close_after_writing(db)
+
+    def meta(self) -> Json:
+        return {name: json.loads(value) for name, value in self._db.execute("SELECT * FROM meta")}
+
+    def set_meta(self, **values: object) -> None:
+        rows = [(name, json.dumps(value)) for name, value in values.items()]
+        with self._db:
+            self._db.executemany("REPLACE INTO meta VALUES (?, ?)", rows)
+
+    def add_cases(self, scenario: str, cases: Iterable[tuple[str, Json, Any]]) -> None:
+        with self._db:
+            for name, given, expected in cases:
+                row = (scenario, name, self._texts.pack(given), self._texts.pack(expected))
+                self._db.execute("INSERT OR IGNORE INTO cases VALUES (NULL, ?, ?, ?, ?)", row)
+
+    def cases(self, scenario: str) -> list[tuple[str, Json, Any]]:
+        rows = self._db.execute("SELECT * FROM cases WHERE scenario = ? ORDER BY id", (scenario,))
+        unpack = self._texts.unpack
+        return [(row["name"], unpack(row["input"]), unpack(row["expected"])) for row in rows]
+
+    def begin(self, trial: TrialId) -> None:
+        insert = "INSERT OR IGNORE INTO trials (scenario, case_name, arm, repeat) VALUES (?,?,?,?)"
+        with self._db:
+            self._db.execute(insert, trial)
+
+    def finish(
+        self, trial: TrialId, outcome: Outcome, steps: list[Step], answers: list[Answer]
+    ) -> None:
+        pack = self._texts.pack
+        step_rows = ((*trial, n, s.turn, s.name, pack(s.data)) for n, s in enumerate(steps))
+        answer_rows = ((*trial, n, a.turn, pack(a.text), a.correct) for n, a in enumerate(answers))
+        with self._db:
+            for table, rows in (("steps", list(step_rows)), ("answers", list(answer_rows))):
+                self._db.execute(f"DELETE FROM {table} WHERE trial = {_TRIAL}", trial)
+                self._db.executemany(f"INSERT INTO {table} VALUES ({_TRIAL}, ?, ?, ?, ?)", rows)
+            self._db.execute(
+                "UPDATE trials SET stop_reason = ?, success = ?, turns = ?, seconds = ?, detail = ?"
+                f" WHERE {_IS_TRIAL}",
+                (*astuple(outcome), *trial),
+            )
+
+    def outcomes(self) -> dict[TrialId, Outcome | None]:
+        """Every trial that was begun. An unfinished one has no outcome."""
+        return {
+            TrialId(*row[1:5]): Outcome(row[5], _flag(row[6]), *row[7:]) if row[5] else None
+            for row in self._db.execute("SELECT * FROM trials")
+        }
+
+    def steps(self, trial: TrialId) -> list[Step]:
+        rows = self._db.execute(f"SELECT * FROM steps WHERE trial = {_TRIAL} ORDER BY 2", trial)
+        return [Step(row["turn"], row["name"], self._texts.unpack(row["data"])) for row in rows]
+
+    def answers(self, trial: TrialId) -> list[Answer]:
+        rows = self._db.execute(f"SELECT * FROM answers WHERE trial = {_TRIAL} ORDER BY 2", trial)
+        return [Answer(r["turn"], self._texts.unpack(r["text"]), _flag(r["correct"])) for r in rows]
+
+    def add_calls(self, trial: TrialId, request: Json, calls: list[Call]) -> None:
+        parameters = {name: value for name, value in request.items() if name != "messages"}
+        with self._db:
+            history = self._texts.add_history(request["messages"])
+            sent = (history, self._texts.add(json.dumps(parameters, sort_keys=True)))
+            for call in calls:
+                row = (
+                    *(call.key, call.occurrence, call.role, *sent, call.request_characters),
+                    *(call.result, self._texts.pack(call.reply), call.error, *astuple(call.usage)),
+                    *(None if call.cost is None else str(call.cost), str(call.spent)),
+                    *(call.started, call.seconds, call.replayed),
+                )
+                insert = f"INSERT INTO calls VALUES (NULL, {_TRIAL}{', ?' * len(row)})"
+                self._db.execute(insert, (*trial, *row))
+
+    def calls(self, trial: TrialId) -> list[Call]:
+        rows = self._db.execute(f"SELECT * FROM calls WHERE trial = {_TRIAL} ORDER BY id", trial)
+        return [self._call(row) for row in rows]
+
+    def requests(self, trial: TrialId) -> list[Json]:
+        """The request of each of `calls(trial)`."""
+        rows = self._db.execute(f"SELECT * FROM calls WHERE trial = {_TRIAL} ORDER BY id", trial)
+        return [
+            json.loads(self._texts.get(row["parameters"]))
+            | {"messages": self._texts.history(row["last_message"])}
+            for row in rows
+        ]
+
+    def attempts(self, key: str, occurrence: int) -> dict[str, list[Call]]:
+        """For each arm that sent this request, its attempts in order."""
+        by_arm = defaultdict(list)
+        for row in self._db.execute(
+            "SELECT calls.*, arm FROM calls JOIN trials ON trial = trials.id"
+            " WHERE key = ? AND occurrence = ? ORDER BY calls.id",
+            (key, occurrence),
+        ):
+            by_arm[row["arm"]].append(self._call(row))
+        return dict(by_arm)
+
+    def arms_of(self, trial: TrialId) -> list[str]:
+        """The arms that ran the same case and repeat."""
+        query = f"SELECT arm FROM trials WHERE {_SAME_CASE}"
+        return [
+            arm for (arm,) in self._db.execute(query, (trial.scenario, trial.case, trial.repeat))
+        ]
+
+    def spent(self) -> Decimal:
+        rows = self._db.execute("SELECT spent FROM calls")
+        return sum((Decimal(spent) for (spent,) in rows), Decimal(0))
+
+    def count_calls(self, *, replayed: bool) -> int:
+        query = "SELECT count(*) FROM calls WHERE replayed = ?"
+        return int(self._db.execute(query, (replayed,)).fetchone()[0])
+
+    def add_code_run(self, trial: TrialId, job: Job, run: CodeRun) -> None:
+        with self._db:
+            packed = [self._texts.pack(part.model_dump()) for part in (job, run.execution)]
+            self._db.execute(
+                f"INSERT OR IGNORE INTO code_runs VALUES (NULL, {_TRIAL}, ?, ?, ?, ?, ?, ?)",
+                (*trial, run.key, run.occurrence, run.purpose, *packed, run.seconds),
+            )
+
+    def code_runs(self, trial: TrialId, key: str, occurrence: int) -> dict[str, CodeRun]:
+        """For each arm that ran this job on the same case and repeat, its result."""
+        rows = self._db.execute(
+            "SELECT arm, purpose, execution, code_runs.seconds FROM trials JOIN code_runs"
+            f" ON trial = trials.id WHERE {_SAME_CASE} AND key = ? AND occurrence = ?",
+            (trial.scenario, trial.case, trial.repeat, key, occurrence),
+        )
+        return {
+            arm: CodeRun(key, occurrence, purpose, Execution(**self._texts.unpack(packed)), seconds)
+            for arm, purpose, packed, seconds in rows
+        }
+
+    def clear_if_unused(self) -> None:
+        """Forgets a run that never got a token from a model, so that a typo costs no folder."""
+        if self._db.execute("SELECT 1 FROM calls WHERE input_tokens").fetchone():
+            return
+        with self._db:
+            for (table,) in list(
+                self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+            ):
+                self._db.execute(f"DELETE FROM {table}")
+
+    def _call(self, row: sqlite3.Row) -> Call:
+        counts = [row[f"{kind}_tokens"] for kind in ("input", "cached", "output", "reasoning")]
+        plain = ("key", "occurrence", "role", "result", "error", "started", "seconds")
+        return Call(
+            **{name: row[name] for name in (*plain, "request_characters")},
+            reply=self._texts.unpack(row["reply"]),
+            usage=Usage(counts[0], counts[1], counts[2], counts[3], row["usage_basis"]),
+            cost=None if row["cost"] is None else Decimal(row["cost"]),
+            spent=Decimal(row["spent"]),
+            replayed=bool(row["replayed"]),
+        )
+
+
+def _flag(value: int | None) -> bool | None:
+    return None if value is None else bool(value)

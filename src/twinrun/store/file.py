@@ -1,0 +1,69 @@
+"""Opens a store's file, and refuses one that is foreign, damaged or from a newer release."""
+
+import contextlib
+import sqlite3
+from importlib.resources import files
+from pathlib import Path
+
+from twinrun.errors import TwinrunError
+
+STORE_NAME = "run.sqlite"
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"twin")
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    file = path / STORE_NAME if path.is_dir() else path
+    if not file.is_file():
+        raise TwinrunError(f"{path} is not a run. Give a folder that holds {STORE_NAME}.")
+    try:
+        db = sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(db.close)
+            _verify(db, file)
+            on_failure.pop_all()
+    except sqlite3.DatabaseError as error:
+        raise TwinrunError(
+            f"{file} cannot be read ({error}) and was left as it is. Restore it from a copy, or "
+            "start a new run in another folder."
+        ) from None
+    return db
+
+
+def open_to_write(folder: Path) -> sqlite3.Connection:
+    file = folder / STORE_NAME
+    if file.exists():
+        open_to_read(file).close()
+    else:
+        _create(file)
+    db = sqlite3.connect(file)
+    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+    return db
+
+
+def close_after_writing(db: sqlite3.Connection) -> None:
+    # Leaves one file that opens on read-only media. While a reader holds it, the log stays.
+    with contextlib.suppress(sqlite3.OperationalError):
+        db.execute("PRAGMA journal_mode = DELETE")
+    db.close()
+
+
+def _create(file: Path) -> None:
+    draft = file.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    with contextlib.closing(sqlite3.connect(draft)) as db:
+        schema = files("twinrun.store").joinpath("schema.sql").read_text(encoding="utf-8")
+        marks = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
+        db.executescript(f"BEGIN; {marks} {schema} COMMIT;")
+    draft.rename(file)
+
+
+def _verify(db: sqlite3.Connection, file: Path) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise sqlite3.DatabaseError("not a twinrun store")
+    if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+        raise TwinrunError(
+            f"{file} has format {found}, and this release reads up to {FORMAT}. Upgrade twinrun."
+        )
+    if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+        raise sqlite3.DatabaseError("it is damaged")

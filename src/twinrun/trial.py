@@ -1,0 +1,48 @@
+"""What an arm is given, and how it reports back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from twinrun.sandbox import Execution, Job
+
+StopReason = Literal[
+    "finished",
+    "turn_limit",
+    "token_limit",
+    "cost_limit",
+    "timeout",
+    "no_progress",
+    "context_overflow",
+    "human_stop",
+    "crash",
+    "provider_error",
+    "replay_miss",
+]
+UNSCORED: tuple[StopReason, ...] = ("provider_error", "replay_miss")
+"""Not the arm's doing, so the trial is neither a success nor a failure."""
+ROLE_HEADER = "X-Twinrun-Role"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One arm's view of one case. The expected result stays in another process."""
+
+    input: Any
+    options: Mapping[str, Any]
+    model: str
+    base_url: str
+    api_key: str
+    max_turns: int
+    ask_coordinator: Callable[[str, dict[str, Any]], Any] = field(repr=False)
+
+    def run_code(self, job: Job) -> Execution:
+        return Execution(**self.ask_coordinator("run_code", job.model_dump()))
+
+    def hand_in(self, answer: str, *, tentative: bool = False) -> None:
+        """The last answer is scored. A tentative one never replaces a firm one."""
+        self.ask_coordinator("hand_in", {"text": answer, "tentative": tentative})
+
+    def step(self, name: str, data: Mapping[str, Any]) -> None:
+        """Records a message or a node, with what it said or changed."""
+        self.ask_coordinator("step", {"name": name, "data": dict(data)})

@@ -1,0 +1,52 @@
+import json
+import os
+
+import pytest
+from provider import Provider
+
+import twinrun
+
+ARMS = ["conversation", "conversation:stop=check", "graph", "single"]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_outside_provider():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [
+            n for n in os.environ if n.startswith(("OPENAI_", "LANGSMITH_", "LANGCHAIN_"))
+        ]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def provider():
+    server = Provider()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def bench(provider):
+    """A live run against the loopback provider, by default one trial of the quickest arm."""
+
+    def run(*scenarios, **settings):
+        defaults = {"model": "gpt-4o-mini", "base_url": provider.url, "arms": ["single"]}
+        defaults |= {"limit": 1, "repeats": 1, "out": "run"}
+        return twinrun.bench(*(scenarios or ["math"]), **(defaults | settings))
+
+    return run
+
+
+def code(source):
+    return f"```python\n{source}\n```"
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path

@@ -1,0 +1,127 @@
+"""A loopback provider with scripted replies and a ledger of its own. It tests mechanisms only."""
+
+import json
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Raw:
+    """An HTTP response as it is. With no status, the connection is dropped."""
+
+    status: int | None
+    body: object = ""
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Reply:
+    """A billed completion. `changes` replaces fields of its body."""
+
+    content: str | None
+    message: dict = field(default_factory=dict)
+    finish_reason: str = "stop"
+    changes: dict = field(default_factory=dict)
+    delay: float = 0
+
+
+def error(status, message="failed", code=None, **headers):
+    return Raw(status, {"error": {"message": message, "code": code}}, headers)
+
+
+def turn(request):
+    """How many of the model's replies the request holds."""
+    return sum(message["role"] == "assistant" for message in request["messages"])
+
+
+def in_thread(*replies):
+    """Answers by the length of the history, and repeats the last reply."""
+    return lambda request: replies[min(turn(request), len(replies) - 1)]
+
+
+def in_order(*replies):
+    """Answers by the order of arrival, and repeats the last reply."""
+    waiting = list(replies)
+    return lambda request: waiting.pop(0) if len(waiting) > 1 else waiting[0]
+
+
+class Provider:
+    def __init__(self):
+        self.script = lambda request: "I am not sure"
+        self.requests, self.keys, self.ledger = [], [], []
+        self.lock = threading.Lock()
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server.provider = self
+        self.server.handle_error = lambda *_: None  # clients that timed out hang up
+        self.url = f"http://127.0.0.1:{self.server.server_port}/v1"
+        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()
+
+    def bill(self, request, reply):
+        sent = sum(len(message.get("content") or "") // 3 + 4 for message in request["messages"])
+        received = len(reply.content or "") // 3 + 5
+        usage = {
+            "prompt_tokens": sent,
+            "completion_tokens": received,
+            "total_tokens": sent + received,
+            "prompt_tokens_details": {"cached_tokens": sent // 2 if turn(request) else 0},
+            "completion_tokens_details": {"reasoning_tokens": 2},
+        }
+        self.ledger.append(usage)
+        message = {"role": "assistant", "content": reply.content} | reply.message
+        choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
+        head = {"id": "c1", "object": "chat.completion", "created": 1, "model": request["model"]}
+        return head | {"choices": [choice], "usage": usage} | reply.changes
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        provider = self.server.provider
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        with provider.lock:
+            provider.requests.append(request)
+            provider.keys.append(self.headers["Authorization"])
+            reply = provider.script(request)
+            reply = Reply(reply) if isinstance(reply, str) else reply
+            body = provider.bill(request, reply) if isinstance(reply, Reply) else None
+        if body:
+            time.sleep(reply.delay)
+            reply = Raw(200, events(body, request) if request.get("stream") else body)
+        if reply.status is None:
+            return
+        data = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
+        self.send_response(reply.status)
+        for name, value in ({"Content-Length": len(data)} | reply.headers).items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+def events(body, request):
+    choice = body["choices"][0]
+    text = choice["message"]["content"] or ""
+    deltas = [{"role": "assistant"}] + [
+        {"content": text[i : i + 3]} for i in range(0, len(text), 3)
+    ]
+    for index, call in enumerate(choice["message"].get("tool_calls", [])):
+        opening = call | {"index": index, "function": {"name": call["function"]["name"]}}
+        pieces = [
+            {"index": index, "function": {"arguments": c}} for c in call["function"]["arguments"]
+        ]
+        deltas += [{"tool_calls": [piece]} for piece in [opening, *pieces]]
+    chunks = [{"choices": []}] + [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    chunks.append(
+        {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    )
+    if request.get("stream_options", {}).get("include_usage"):
+        chunks.append({"choices": [], "usage": body["usage"]})
+    lines = [json.dumps({"id": "c1", "model": body["model"]} | chunk) for chunk in chunks]
+    return ": keep-alive\n\n" + "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"])
