@@ -126,8 +126,8 @@ def main() -> None:
         create_model(ollama, env, name, repository, home / name, args.threads)
     print(
         f"\nRun the benchmark on it:\n\n  .venv/bin/twinrun bench --model {name}"
-        f" --base-url http://{host}/v1 \\\n    --limit 4 --concurrency 1 --max-turns 5"
-        " --max-reply-tokens 320 --timeout 1800 --price-as gpt-4o-mini"
+        f" --base-url http://{host}/v1 \\\n    --limit 4 --concurrency 1 --temperature 0.5"
+        " --max-turns 4 --max-reply-tokens 256 --timeout 1800 --price-as gpt-4o-mini"
     )
 
 

@@ -19,7 +19,7 @@ from twinrun.eval.runner import OnProgress, run_plan
 from twinrun.eval.settings import with_config
 from twinrun.eval.summary import summarise
 from twinrun.sandbox import choose_sandbox
-from twinrun.store import Store
+from twinrun.store import STORE_NAME, Store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,10 +89,7 @@ def execute(
         if plan.base_url:
             choose_sandbox(plan.settings.sandbox)  # refuse now, before a call is paid
         out = plan.settings.out or _new_folder()
-        if replay and out.resolve() in (
-            replay.resolve(),
-            replay.resolve().parent if replay.is_file() else None,
-        ):
+        if replay and replay.resolve() in (out.resolve(), (out / STORE_NAME).resolve()):
             raise TwinrunError("--out is the recording in --replay. Choose another folder.")
         try:
             store = stack.enter_context(Store.writing(out))

@@ -65,12 +65,17 @@ class Plan:
 
 def recording_path(given: Mapping[str, Any]) -> Path | None:
     settings = validate(given)
-    return settings.replay or (None if settings.model else SHIPPED_RECORDING)
+    if settings.replay or settings.model:
+        return settings.replay
+    for name in ("cases", "base_url"):
+        if name in given:
+            raise TwinrunError(
+                f"{flag(name)} does not fit the shipped recording. Add --model NAME."
+            )
+    return SHIPPED_RECORDING
 
 
 def make_plan(given: Mapping[str, Any], recording: Store | None) -> Plan:
-    if given.get("cases") and recording and recording_path(given) == SHIPPED_RECORDING:
-        raise TwinrunError("The shipped recording has no replies for --cases. Add --model NAME.")
     recorded = recording.meta() if recording else {}
     if recording and not recorded:
         raise TwinrunError("The run in --replay recorded nothing. Give another, or --model NAME.")
@@ -84,7 +89,8 @@ def make_plan(given: Mapping[str, Any], recording: Store | None) -> Plan:
     priced_at = base_url or before.get("base_url") or OPENAI_URL
     pricing = Pricing(settings.model, priced_at, settings.price, settings.price_as)
     reprice = any(getattr(settings, n) != before.get(n) for n in ("model", "price", "price_as"))
-    label = recorded["price"] if not reprice else (price := pricing.shown()) and str(price)
+    price = pricing.shown()
+    label = recorded["price"] if not reprice else str(price) if price else None
     for name in ("max_cost", "budget"):
         if getattr(settings, name) is not None and not label:
             raise TwinrunError(

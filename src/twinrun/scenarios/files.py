@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 from twinrun.errors import TwinrunError
 from twinrun.scenarios.base import Case, ExpectedT, InputT, Scenario
 
+_GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}[.,]\d{3}\s*")
 Rows = Iterator[tuple[str, object]]
 
 
@@ -103,6 +105,14 @@ def _table_rows(path: Path, text: str) -> Rows:
                 continue
             if not header:
                 header = cells
+                names = [name.strip().lower() for name in header if name.strip()]
+                if len(set(names)) < len(names):
+                    raise csv.Error("a column's name is used twice")
+            elif delimiter == ";" and (odd := next(filter(_GROUPED.fullmatch, cells), None)):
+                raise TwinrunError(
+                    f"{path}, line {reader.line_num}: {odd.strip()} could be a decimal or a "
+                    "thousands group. Write it without separators, or save the file with commas."
+                )
             elif any(cell.strip() for cell in cells[len(header) :]):
                 raise csv.Error("more cells than the header has names")
             else:

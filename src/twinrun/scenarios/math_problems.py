@@ -135,7 +135,7 @@ def multiples(d: Dice) -> Problem:
 
 
 def ages(d: Dice) -> Problem:
-    child, years, times = d.roll(5, 12), d.roll(2, 6), d.roll(3, 4)
+    child, years, times = max(6, d.roll(5, 12)), d.roll(2, 6), d.roll(3, 4)
     parent = times * (child + years) - years
     return (
         f"A parent is {parent - child} years older than their child. In {years} years the parent "

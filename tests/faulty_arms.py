@@ -1,0 +1,41 @@
+"""Arms that go wrong in the way that their case's question names. Workers import this module."""
+
+import os
+import threading
+
+from langgraph.graph import START, StateGraph
+from pydantic import BaseModel
+
+from twinrun.clients import ask, opening
+from twinrun.graph.driver import run_graph
+
+
+class State(BaseModel):
+    count: int = 0
+
+
+def run(scenario, trial):
+    def speak(state=None):
+        ask(trial, "speaker", opening("Speak.", trial.input.question))
+        return {"count": 1}
+
+    fault, graph = trial.input.question, StateGraph(State)
+    trial.hand_in("42")
+    if fault == "no call":
+        return "finished"
+    if fault == "reads key":
+        trial.hand_in(str(dict(os.environ)))
+    speak()
+    while fault == "never stops":
+        speak()
+    if fault == "hangs":
+        threading.Event().wait()
+    if fault == "exits":
+        os._exit(9)
+    graph.add_node("a", (lambda state: {"count": "many"}) if fault == "bad state" else speak)
+    graph.add_edge(START, "a")
+    if fault == "collides":
+        graph.add_node("b", speak).add_edge(START, "b")
+    if fault == "circles":
+        graph.add_edge("a", "a")
+    return "finished" if run_graph(graph, State(), trial, steps=2) else "turn_limit"

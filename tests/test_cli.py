@@ -1,0 +1,125 @@
+import json
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from provider import Reply, error
+
+from twinrun.cli import main
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["twinrun", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def live(provider):
+    return f"bench math --model gpt-4o-mini --base-url {provider.url} --arm single --out run"
+
+
+def test_a_run_states_its_budget_its_source_and_its_report(cli, live):
+    status, output = cli(f"{live} --limit 2 --repeats 1")
+    assert status == 0
+    for words in (
+        "Budget: $5 (the default",
+        "2/2 trials, $0.0000 spent",
+        "Live:",
+        "run/report.html",
+    ):
+        assert words in output
+    assert json.loads(Path("run/summary.json").read_text())["format"] == 1
+    assert cli("report run --out again")[0] == 0
+    for name in ("report.html", "report.md", "trials.csv", "summary.json", "charts/math.png"):
+        assert Path("again", name).read_bytes() == Path("run", name).read_bytes()
+
+
+def test_a_refused_key_exits_3_with_the_cure(cli, live, provider):
+    provider.script = lambda request: error(401, "Bad key \x1b[31m[bold]")
+    status, output = cli(live)
+    assert status == 3 and "Bad key ?[31m[bold] Set OPENAI_API_KEY" in output
+    assert len(provider.requests) <= 4
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("bench maths", "Choose from: math, code-repair"),
+        ("bench --arm chat", "Choose from: conversation, graph, single"),
+        ("bench --arm conversation:stop=soon", "stop=sturdy|"),
+        ("bench --arm single:stop=check", "has no option"),
+        ("bench --repeats 0", "--repeats cannot be 0"),
+        ("bench --budget lots", "--budget cannot be 'lots'"),
+        ("bench --timeout nan", "--timeout cannot be"),
+        ("bench --sandbox jail", "'bubblewrap'"),
+        ("bench --price-as mystery", "No list price"),
+        ("bench --model gpt-4o", "OPENAI_API_KEY is not set"),
+        ("bench --model m --base-url localhost:80", "not an address"),
+        ("bench --base-url http://127.0.0.1:1/v1", "Add --model"),
+        ("bench math --cases x.jsonl", "Add --model"),
+        ("bench --cases x.jsonl --model m --base-url http://127.0.0.1:1", "fits one scenario"),
+        (
+            "bench math --cases x.jsonl --model m --base-url http://127.0.0.1:1",
+            "Cannot read x.jsonl",
+        ),
+        ("bench --replay nowhere", "nowhere is not a run"),
+        ("bench --config nowhere.toml", "Cannot read nowhere.toml"),
+        ("report .", "is not a run"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause_and_writes_nothing(cli, line, message):
+    status, output = cli(line)
+    assert status == 2 and message in output
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("limt = 3", "'limt' is not a setting"),
+        ("limit = ", "not valid TOML"),
+        ("format = 2", "Upgrade"),
+    ],
+)
+def test_a_bad_configuration_is_named(cli, config, message):
+    Path("twinrun.toml").write_text(config)
+    status, output = cli("bench")
+    assert status == 2 and "twinrun.toml" in output and message in output
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_resumes_and_pays_again_only_for_the_call_in_flight(
+    cli, live, provider, stop
+):
+    third_call = threading.Event()
+
+    def script(request):
+        if len(provider.requests) == 3:
+            third_call.set()
+            return Reply("Late", delay=60)
+        return "Answer: 1"
+
+    provider.script, line = script, f"{live} --limit 4 --repeats 1 --concurrency 1"
+    command = [sys.executable, "-m", "twinrun", *line.split()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert third_call.wait(120)
+        process.send_signal(stop)
+        errors = process.communicate()[1]
+    assert "Traceback" not in errors and (stop == signal.SIGKILL or "resumes" in errors)
+    assert cli(line)[0] == 0 and len(provider.requests) == 5
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "twinrun", "bench", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"autogen", "langgraph", "pandas", "matplotlib"}
