@@ -22,7 +22,7 @@ local-model: $(READY)
 
 # Needs uv. The output names no package index.
 pins:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		pyproject.toml --output-file requirements-dev.txt
 
 $(READY): pyproject.toml requirements-dev.txt

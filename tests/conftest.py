@@ -12,9 +12,7 @@ ARMS = ["conversation", "conversation:stop=check", "graph", "single"]
 @pytest.fixture(autouse=True, scope="session")
 def no_outside_provider():
     with pytest.MonkeyPatch.context() as patch:
-        for name in [
-            n for n in os.environ if n.startswith(("OPENAI_", "LANGSMITH_", "LANGCHAIN_"))
-        ]:
+        for name in [n for n in os.environ if n.startswith("OPENAI_")]:
             patch.delenv(name)
         yield
 

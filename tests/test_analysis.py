@@ -1,7 +1,7 @@
 """Figures and verdicts, on made-up rows."""
 
 import random
-from dataclasses import replace
+from dataclasses import fields, replace
 from decimal import Decimal
 
 import pytest
@@ -11,29 +11,10 @@ from twinrun.eval.rows import Row
 from twinrun.eval.summary import summarise
 from twinrun.report import tables, write_report
 
-TEMPLATE = Row(
-    "math",
-    "1",
-    "a",
-    1,
-    1,
-    1,
-    1,
-    90,
-    0,
-    10,
-    0,
-    Decimal(1),
-    1,
-    "finished",
-    1,
-    "m",
-    0,
-    0,
-    0,
-    0,
-    "1",
-    "",
+TEMPLATE = replace(
+    Row(*[0] * len(fields(Row))),
+    **{"scenario": "math", "repeat": 1, "turns": 1, "input_tokens": 90, "output_tokens": 10},
+    **{"cost_usd": Decimal(1), "stop_reason": "finished", "false_approval": None},
 )
 
 

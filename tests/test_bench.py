@@ -151,6 +151,20 @@ def test_an_unknown_price_is_not_zero(bench, provider):
     assert "Give --price" in Path("run/report.md").read_text()
 
 
+def test_an_alias_is_priced_and_budgeted_as_the_model_that_answers(bench, provider):
+    usage = {"prompt_tokens": 3_000_000, "completion_tokens": 1}
+    provider.script = lambda r: Reply("Hi", changes={"model": "gpt-4o-2024-08-06", "usage": usage})
+    summary = bench(model="my-deployment", limit=2, concurrency=1).summary
+    assert "list price for gpt-4o " in summary["price"] and len(provider.requests) == 1
+    assert any("budget of $5 is spent" in note for note in summary["caveats"])
+
+
+def test_a_placeholder_key_is_not_cut_from_replies(bench, provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "anything")
+    provider.script = lambda request: code("print(len('anything'))")
+    assert bench().trials().answer[0] == "8"
+
+
 def test_silent_truncation_and_estimates_are_disclosed(bench, provider):
     def script(request):
         usage = [{"prompt_tokens": 90}, {"prompt_tokens": 17}, {}][turn(request)]

@@ -9,6 +9,9 @@ import pytest
 from provider import Reply, error
 
 from twinrun.cli import main
+from twinrun.eval.arms import ARMS
+from twinrun.eval.options import OPTIONS
+from twinrun.scenarios import SCENARIOS
 
 
 @pytest.fixture
@@ -57,6 +60,7 @@ def test_a_refused_key_exits_3_with_the_cure(cli, live, provider):
         ("bench --arm chat", "Choose from: conversation, graph, single"),
         ("bench --arm conversation:stop=soon", "stop=sturdy|"),
         ("bench --arm single:stop=check", "has no option"),
+        ("bench math tutoring", "No shipped recording holds math with tutoring"),
         ("bench --repeats 0", "--repeats cannot be 0"),
         ("bench --budget lots", "--budget cannot be 'lots'"),
         ("bench --timeout nan", "--timeout cannot be"),
@@ -116,6 +120,12 @@ def test_a_stopped_run_resumes_and_pays_again_only_for_the_call_in_flight(
         errors = process.communicate()[1]
     assert "Traceback" not in errors and (stop == signal.SIGKILL or "resumes" in errors)
     assert cli(line)[0] == 0 and len(provider.requests) == 5
+
+
+def test_list_shows_every_scenario_arm_and_option(cli):
+    status, output = cli("list")
+    assert status == 0 and "math*" in output
+    assert all(name in output for name in [*SCENARIOS, *ARMS, *(o.usage for o in OPTIONS)])
 
 
 def test_help_imports_nothing_heavy():

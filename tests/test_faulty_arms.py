@@ -26,6 +26,7 @@ def run_faults(folder, faults):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path(__file__).parent))
         patch.setenv("OPENAI_API_KEY", KEY)
+        patch.setenv("LANGSMITH_PROJECT", "mine")
         patch.setenv("COPY_OF_KEY", f"Bearer {KEY}")
         patch.setattr(Arm, "module", lambda *_: "faulty_arms")
         patch.setattr(referee, "GRACE_SECONDS", 5)
@@ -64,6 +65,7 @@ def test_a_crash_keeps_the_frameworks_message_and_no_local_path(trials):
 
 def test_no_worker_is_given_the_key(trials):
     assert "PYTHONPATH" in trials.answer["reads key"] and KEY not in trials.answer["reads key"]
+    assert "LANGSMITH" not in trials.answer["reads key"]
 
 
 def test_a_trial_that_kills_its_worker_takes_no_other_with_it(tmp_path):

@@ -6,7 +6,8 @@ from conftest import code
 from provider import Reply, error, in_order, in_thread
 
 import twinrun
-from twinrun.eval.plan import SHIPPED_RECORDING, make_plan
+from twinrun.eval.plan import make_plan
+from twinrun.eval.shipped import RECORDINGS
 from twinrun.sandbox import backends
 from twinrun.store import Store
 
@@ -26,11 +27,11 @@ def no_sandbox(monkeypatch):
 
 def test_the_shipped_recording_replays_to_its_own_rows_with_no_sandbox(no_sandbox):
     no_sandbox()
-    replay, recorded = twinrun.bench(), twinrun.Run(SHIPPED_RECORDING)
+    replay, recorded = twinrun.bench(), twinrun.Run(RECORDINGS / "main")
     assert replay.summary["complete"] and replay.summary["replies"]["source"] == "replayed"
     assert len(replay.trials()) == 2 * 16 * 2 * 4
     assert replay.trials().equals(recorded.trials())
-    with Store.reading(replay.path) as copy, Store.reading(SHIPPED_RECORDING) as original:
+    with Store.reading(replay.path) as copy, Store.reading(RECORDINGS / "main") as original:
         assert copy.meta()["digests"] == original.meta()["digests"]
 
 

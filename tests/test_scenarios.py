@@ -5,12 +5,13 @@ from fractions import Fraction
 from pathlib import Path
 
 import pytest
-from conftest import write_lines
+from conftest import code, write_lines
 
 from twinrun import TwinrunError
 from twinrun.digest import digest
 from twinrun.sandbox import choose_sandbox
 from twinrun.scenarios import SCENARIOS
+from twinrun.scenarios.base import Origin
 from twinrun.scenarios.code_repair import built_in_tasks
 from twinrun.scenarios.files import read_cases
 
@@ -74,7 +75,20 @@ def test_there_are_enough_tasks_with_tests_of_both_kinds():
 
 @pytest.mark.parametrize("task", built_in_tasks(), ids=lambda task: task["id"])
 def test_the_reference_solution_passes(task, run_code):
-    assert REPAIR.score(REPAIR.read_case(task, ""), task["solution"], run_code)
+    assert REPAIR.score(REPAIR.read_case(task, Origin()), task["solution"], run_code)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "kept"),
+    [
+        (["import re", "def f(): pass", "from solution import f\nprint(f())"], 2),
+        (["class Stack: pass"], 1),
+        (["import unittest\nclass TestF(unittest.TestCase): pass", "def test_f(): pass"], 0),
+    ],
+)
+def test_only_blocks_that_make_up_the_solution_are_its_code(blocks, kept):
+    reply = "\n".join(map(code, blocks))
+    assert REPAIR.read_reply(None, reply) == ("\n\n".join(blocks[:kept]) or None)
 
 
 def test_math_files_in_each_format_give_the_same_cases(tmp_path):
@@ -134,7 +148,7 @@ def test_a_bad_file_names_the_place_and_the_cause(tmp_path, name, content, messa
 )
 def test_mbpp_formats_show_one_assert(fields, run_code):
     tests = ["assert math.isclose(half(1), 0.5)", "assert half(8) == 4"]
-    case = REPAIR.read_case({"task_id": 11, "test_list": tests} | fields, "")
+    case = REPAIR.read_case({"task_id": 11, "test_list": tests} | fields, Origin())
     assert (
         case.id == "11" and tests[0] in REPAIR.task(case.input) and "half(8)" not in str(case.input)
     )
@@ -152,7 +166,7 @@ def test_humaneval_format_keeps_its_tests_hidden(run_code):
         "canonical_solution": "    return [twice(x) for x in xs]\n",
         "test": "METADATA = {}\n\ndef check(candidate):\n    assert candidate([35]) == [70]\n",
     }
-    case = REPAIR.read_case(row, "")
+    case = REPAIR.read_case(row, Origin())
     assert case.input.visible == ("assert doubled([1]) == [2]",) and "70" not in str(case.input)
     assert REPAIR.score(case, f"def doubled(xs: List[int]):\n{row['canonical_solution']}", run_code)
     assert not REPAIR.score(case, "def doubled(xs): return [2]", run_code)

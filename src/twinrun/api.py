@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twinrun.errors import TwinrunError
+from twinrun.eval.human import AskPerson
 from twinrun.eval.manifest import write_manifest
-from twinrun.eval.plan import Plan, make_plan, recording_path
+from twinrun.eval.plan import Plan, make_plan
 from twinrun.eval.rows import Row, read_rows
 from twinrun.eval.runner import OnProgress, run_plan
 from twinrun.eval.settings import with_config
+from twinrun.eval.shipped import recording_path
 from twinrun.eval.summary import summarise
 from twinrun.sandbox import choose_sandbox
 from twinrun.store import STORE_NAME, Store
@@ -47,7 +49,7 @@ class Run:
         import pandas as pd
 
         table = pd.DataFrame(map(vars, self._rows), columns=[field.name for field in fields(Row)])
-        return table.astype({"success": "Int64", "cost_usd": "float64"})
+        return table.astype({"success": "Int64", "false_approval": "Int64", "cost_usd": "float64"})
 
     def write_report(self, out: str | Path | None = None) -> Path:
         """Writes the four output files, by default into the run, and returns report.html's path."""
@@ -81,6 +83,7 @@ def execute(
     given: Mapping[str, Any],
     on_start: Callable[[Plan, Path], None] = lambda *_: None,
     on_progress: OnProgress = lambda *_: None,
+    ask_person: AskPerson = input,
 ) -> Run:
     with ExitStack() as stack:
         replay = recording_path(given)
@@ -95,7 +98,7 @@ def execute(
             store = stack.enter_context(Store.writing(out))
             write_manifest(store, plan, recording)
             on_start(plan, out)
-            asyncio.run(run_plan(plan, store, recording, on_progress))
+            asyncio.run(run_plan(plan, store, recording, on_progress, ask_person))
         except sqlite3.OperationalError as error:
             raise TwinrunError(
                 f"Cannot write the store in {out}: {error}. Make room or mend its permissions, "

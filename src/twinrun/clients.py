@@ -1,5 +1,7 @@
 """Connects arms to the gateway."""
 
+from typing import Any
+
 import httpx
 import openai
 
@@ -17,8 +19,10 @@ class SharedClient(httpx.Client):
 HTTP = SharedClient(timeout=None, trust_env=False, limits=httpx.Limits(max_connections=None))
 
 
-def ask(trial: Trial, role: str, messages: list[dict[str, str]]) -> str:
-    """One chat completion. The gateway adds the run's sampling settings."""
+def complete(
+    trial: Trial, role: str, messages: list[dict[str, Any]], **parameters: Any
+) -> dict[str, Any]:
+    """One chat completion's message. The gateway adds the run's sampling settings."""
     client = openai.OpenAI(
         base_url=trial.base_url,
         api_key=trial.api_key,
@@ -30,9 +34,16 @@ def ask(trial: Trial, role: str, messages: list[dict[str, str]]) -> str:
         model=trial.model,
         messages=messages,  # type: ignore[arg-type]
         extra_headers={ROLE_HEADER: role},
+        **parameters,
     )
-    return completion.choices[0].message.content or ""
+    wanted = {"role", "content", "tool_calls"}
+    return dict(completion.choices[0].message.model_dump(include=wanted, exclude_none=True))
 
 
-def opening(instructions: str, task: str) -> list[dict[str, str]]:
-    return [{"role": "system", "content": instructions}, {"role": "user", "content": task}]
+def ask(trial: Trial, role: str, messages: list[dict[str, Any]]) -> str:
+    return str(complete(trial, role, messages).get("content", ""))
+
+
+def opening(instructions: str, *task: str) -> list[dict[str, Any]]:
+    said = "\n\n".join(filter(None, task))
+    return [{"role": "system", "content": instructions}, {"role": "user", "content": said}]

@@ -7,9 +7,16 @@ from typing import Any
 from twinrun.digest import digest
 
 STOP_WORD = "TERMINATE"
+APPROVAL = "APPROVED"
 
-_REASONING = re.compile(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.S | re.I)
-_FENCED = re.compile(r"```([^\n`]{0,40})\n(.*?)(?:```|\Z)", re.S)
+_REASONING = re.compile(r"^[ \t]*<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.S | re.I | re.M)
+_END_OF_REASONING = re.compile(r"""</think>(?!["'])""")
+# A fence closes only at the start or the end of a line, so that one in a string is kept.
+_FENCE = r"(?:`{3,5}|~{3,5})"
+_FENCED = re.compile(
+    rf"{_FENCE} ?(\w{{0,20}})[^\n`]{{0,80}}\n(.*?)(?:^[ \t]*{_FENCE}|{_FENCE}[ \r]?$|\Z)",
+    re.S | re.M,
+)
 _PYTHON_TAGS = {"python", "python3", "py"}
 _LOOKS_LIKE_PYTHON = re.compile(r"^[ \t]*(?:def \w+\(|print\()", re.M)
 _QUOTATION = re.compile(r'"[^"\n]{12,300}"|\u201c[^\u201d\n]{12,300}\u201d')
@@ -19,12 +26,19 @@ _ONLY_MENTIONS = re.compile(
     r"|says?|said|reply|respond|write|type))\b",
     re.I,
 )
+_APPROVAL = re.compile(r"\b(?:approved|i approve)\b", re.I)
+_REJECTION = re.compile(
+    r"(?:n't|\b(?:not|cannot|never))[\s*_-]{1,4}(?:\w+ ){0,2}approved?\b|\b(?:dis|un)approved\b"
+    r"|^\W{0,9}(?:verdict\W{0,9})?rejected\b|approved\W{1,6}(?:no\b\W{0,3}$|false\b)",
+    re.I | re.M,
+)
+_CONDITION = re.compile(r"\?|\b(?:if|once|after|when|unless|provided|pending|but|or)\b", re.I)
 
 
 def spoken(text: str | None) -> str:
     """A reply without its reasoning, which neither stops a chat nor is scored."""
     # Some chat templates open the tag in the prompt, so that only its end is in the reply.
-    return _REASONING.sub("", text or "").rpartition("</think>")[2].strip()
+    return _END_OF_REASONING.split(_REASONING.sub("", text or ""))[-1].strip()
 
 
 def prose(text: str | None) -> str:
@@ -55,6 +69,22 @@ def says_stop(text: str | None) -> bool:
             before, word, after = sentence.strip(_DECORATION).rpartition(STOP_WORD)
             whole_word = word and not after and not before[-1:].isalpha()
             if whole_word and not _ONLY_MENTIONS.search(before):
+                return True
+    return False
+
+
+def approves(text: str | None) -> bool:
+    """Whether a review's verdict is an approval: not denied, conditional or only mentioned."""
+    said = spoken(text)
+    bare = any(line.strip() == APPROVAL for line in said.splitlines())  # perhaps inside a fence
+    words = prose(said) + f"\n{APPROVAL}" * bare
+    if _REJECTION.search(words):
+        return False
+    for sentence in re.split(r"(?<=[.!?])\s|\n", words):
+        if found := _APPROVAL.search(sentence):
+            before, after = sentence[: found.start()], sentence[found.end() :]
+            future = re.search(r"\b(?:to|will|would|could|should) (?:be|get)\W{1,4}$", before)
+            if not (future or _ONLY_MENTIONS.search(before) or _CONDITION.search(after)):
                 return True
     return False
 

@@ -22,6 +22,10 @@ StopReason = Literal[
 UNSCORED: tuple[StopReason, ...] = ("provider_error", "replay_miss")
 """Not the arm's doing, so the trial is neither a success nor a failure."""
 ROLE_HEADER = "X-Twinrun-Role"
+SELECTOR, COMPACTOR = "selector", "compactor"
+"""The roles of calls that only coordinate: choosing a speaker, and summarising the history."""
+NOTE = "note:"
+"""Starts the name of a step that is a fact about the trial, and no message or node."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Trial:
     """One arm's view of one case. The expected result stays in another process."""
 
     input: Any
-    options: Mapping[str, Any]
+    options: Mapping[str, str]
     model: str
     base_url: str
     api_key: str
@@ -46,3 +50,14 @@ class Trial:
     def step(self, name: str, data: Mapping[str, Any]) -> None:
         """Records a message or a node, with what it said or changed."""
         self.ask_coordinator("step", {"name": name, "data": dict(data)})
+
+    def note(self, name: str, **data: object) -> None:
+        self.step(NOTE + name, data)
+
+    def ask_human(self, shown: str) -> str:
+        """What the human says: nothing to accept, `exit` to stop, or feedback."""
+        return str(self.ask_coordinator("ask_human", {"shown": shown}))
+
+    def count(self, option: str) -> int | None:
+        """An option's value, if it is a number."""
+        return int(value) if (value := self.options[option]).isdecimal() else None

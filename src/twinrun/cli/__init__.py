@@ -40,7 +40,7 @@ def twinrun(
 def bench(
     context: typer.Context,
     scenarios: Annotated[list[str] | None, typer.Argument(
-        metavar="[SCENARIO]...", help="math or code-repair. Default: both.")] = None,
+        metavar="[SCENARIO]...", help="See `twinrun list`. Default: math, code-repair.")] = None,
     arms: Annotated[list[str] | None, _option(
         "Work", "NAME[:key=value,...]", "Repeatable. Default: conversation, graph, single.", "--arm"
     )] = None,
@@ -82,12 +82,14 @@ def bench(
     given = {n: value for n, value in context.params.items() if n != "config" and value != ()}
     with console.Display() as display:
         try:
-            run = execute(with_config(given, config), display.start, display.advance)
+            run = execute(with_config(given, config), display.start, display.advance, display.ask)
         except KeyboardInterrupt:
             display.interrupted()
             raise typer.Exit(INCOMPLETE) from None
     console.print_summary(run.summary, run.path / "report.html")
-    raise typer.Exit(0 if run.summary["complete"] else INCOMPLETE)
+    if not run.summary["complete"]:
+        console.say(f"Incomplete. To resume, repeat the command with --out {run.path}")
+        raise typer.Exit(INCOMPLETE)
 
 
 @app.command()
@@ -100,6 +102,14 @@ def report(
 
     opened = Run(run)
     console.print_summary(opened.summary, opened.write_report(out))
+
+
+@app.command("list")
+def list_choices() -> None:
+    """Show the scenarios, the arms and their options."""
+    from twinrun.cli.listing import print_choices
+
+    print_choices()
 
 
 def main() -> None:

@@ -42,24 +42,33 @@ class Display:
         self._out, self._cost_is_known = out, not plan.base_url or bool(plan.price_label)
         trials = len(plan.trials)
         if not plan.base_url:
-            which = plan.settings.replay or "the recording that ships with twinrun"
+            which = plan.settings.replay or "a recording that ships with twinrun"
             say(f"Replaying {which}: {trials} trials of {plan.model}. Nothing is spent.")
             if not plan.settings.replay:
                 say("To test your own model, add --model NAME.")
         else:
             say(f"Running {trials} trials of {plan.model} into {out}.")
-            if plan.budget is None:
-                say("This model has no known price, so no budget limits the run.")
-            else:
-                default = "" if plan.settings.budget else " (the default; change it with --budget)"
+            default = "" if plan.settings.budget else " (the default; change it with --budget)"
+            if plan.price_label:
                 say(f"Budget: ${plan.budget:f}{default}.")
+            else:
+                say(
+                    "This model has no known price, and the budget counts only calls that have one."
+                )
             if plan.settings.sandbox == "none":
                 say("No sandbox: the model's code can use your files and your network.")
         self._bar.start()
 
     def advance(self, done: int, planned: int, spent: Decimal) -> None:
-        spend = f"${spent:.4f} spent" if self._cost_is_known else "spend unknown"
+        spend = f"${spent:.4f} spent" if self._cost_is_known or spent else "spend unknown"
         self._bar.update(self._task, completed=done, total=planned, description=spend)
+
+    def ask(self, question: str) -> str:
+        self._stop()
+        say(question)
+        answer = input()
+        self._bar.start()
+        return answer
 
     def interrupted(self) -> None:
         self._stop()

@@ -1,14 +1,17 @@
 """Connects autogen to the gateway and to the trial's record."""
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
-from autogen import ConversableAgent, LLMConfig
+from autogen import Agent, AssistantAgent, ConversableAgent, LLMConfig
 from autogen.io import IOStream
 
 from twinrun.clients import HTTP
+from twinrun.conversational.guard import Message
 from twinrun.trial import ROLE_HEADER, Trial
 
-Message = dict[str, Any]
+NO_CAP = sys.maxsize  # autogen reads None as 100
 
 
 def llm_config(trial: Trial, role: str) -> LLMConfig:
@@ -25,32 +28,74 @@ def llm_config(trial: Trial, role: str) -> LLMConfig:
     return LLMConfig(entry, cache_seed=None)
 
 
-def as_message(message: Message | str) -> Message:
-    return {"content": message} if isinstance(message, str) else message
+def never(message: Message) -> bool:
+    """In place of autogen's default check, by which any agent ends on a bare stop word."""
+    return False
+
+
+def assistant(
+    trial: Trial, role: str, instructions: str, history: Any = None, **settings: Any
+) -> AssistantAgent:
+    defaults = {"is_termination_msg": never, "max_consecutive_auto_reply": NO_CAP}
+    agent = AssistantAgent(role, instructions, llm_config(trial, role), **(defaults | settings))
+    if history:
+        history.add_to_agent(agent)
+    return agent
+
+
+def scripted(name: str, speak: Callable[[], str | None], **settings: Any) -> ConversableAgent:
+    """An agent without a model. When it says None, the chat ends."""
+    defaults = {"is_termination_msg": never, "max_consecutive_auto_reply": NO_CAP}
+    agent = ConversableAgent(name, human_input_mode="NEVER", **(defaults | settings))
+    answer_last(agent, speak)
+    return agent
+
+
+def answer_last(agent: ConversableAgent, speak: Callable[[], str | None]) -> None:
+    """Gives the reply for when the agent has nothing to run, where autogen's is empty."""
+    agent.register_reply([Agent, None], lambda *_, **__: (True, speak()), position=sys.maxsize)
+
+
+def on_send(agent: ConversableAgent, hear: Callable[[Message], str | None]) -> None:
+    """Shows `hear` each message that the agent sends. Text that it returns is added to it."""
+
+    def hook(message: Message | str, **_: object) -> Message | str:
+        said = {"content": message} if isinstance(message, str) else message
+        added = hear(said)
+        return {**said, "content": f"{said.get('content') or ''}\n\n{added}"} if added else message
+
+    agent.register_hook("process_message_before_send", hook)
+
+
+def record_steps(trial: Trial, *agents: ConversableAgent) -> None:
+    for agent in agents:
+
+        def record(message: Message, name: str = agent.name) -> None:
+            trial.step(name, {n: message[n] for n in ("content", "tool_calls") if message.get(n)})
+
+        on_send(agent, record)
 
 
 def chat(
-    trial: Trial, first: ConversableAgent, second: ConversableAgent, task: str, max_turns: int
+    first: ConversableAgent,
+    second: ConversableAgent,
+    task: str,
+    max_turns: int | None,
+    human: Callable[[], str] = str,
 ) -> None:
-    """Runs a two-agent chat in silence, recording each message as a step."""
-
-    def record(sender: ConversableAgent, message: Message | str, **_: object) -> Message | str:
-        said = as_message(message)
-        trial.step(sender.name, {n: said[n] for n in ("content", "tool_calls") if said.get(n)})
-        return message
-
-    for agent in (first, second):
-        agent.register_hook("process_message_before_send", record)
-    with IOStream.set_default(_NoConsole()):  # `silent` alone still prints
+    with IOStream.set_default(_Console(human)):  # `silent` alone still prints
         first.initiate_chat(
             second, message=task, max_turns=max_turns, silent=True, summary_method=None
         )
 
 
-class _NoConsole:
+class _Console:
+    def __init__(self, human: Callable[[], str]) -> None:
+        self._human = human
+
     def print(self, *objects: object, **options: object) -> None: ...
 
     def send(self, message: object) -> None: ...
 
     def input(self, prompt: str = "", *, password: bool = False) -> str:
-        return ""
+        return self._human()

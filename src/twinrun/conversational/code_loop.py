@@ -1,13 +1,21 @@
-"""`math` and `code-repair` as a chat. The model ends it, and each call is sent the whole thread."""
+"""A coder and a runner. The model ends the chat, and each call is sent the whole thread."""
 
-import sys
 from typing import Any
 
-from autogen import AssistantAgent, UserProxyAgent
+from autogen import UserProxyAgent
 from autogen.coding import CodeBlock, CodeResult
 
-from twinrun.conversational.adapter import Message, as_message, chat, llm_config
-from twinrun.conversational.guard import Guard
+from twinrun.conversational.adapter import (
+    NO_CAP,
+    answer_last,
+    assistant,
+    chat,
+    on_send,
+    record_steps,
+)
+from twinrun.conversational.guard import turn_cap
+from twinrun.conversational.history import history_for
+from twinrun.conversational.talk import CodeTalk
 from twinrun.scenarios.code_loop import CodeLoop
 from twinrun.trial import StopReason, Trial
 
@@ -15,56 +23,52 @@ from twinrun.trial import StopReason, Trial
 class Executor:
     """An autogen code executor that uses the parser and the sandbox that all arms share."""
 
-    def __init__(self, scenario: CodeLoop[Any, Any], trial: Trial, guard: Guard) -> None:
-        self.scenario, self.trial, self.guard = scenario, trial, guard
-        self.code_extractor = self
+    def __init__(self, talk: CodeTalk) -> None:
+        self.talk, self.code_extractor = talk, self
 
     def extract_code_blocks(self, message: object) -> list[CodeBlock]:
-        return [CodeBlock(code=self.guard.code, language="python")] if self.guard.code else []
+        code = self.talk.guard.work
+        return [CodeBlock(code=code, language="python")] if code else []
 
     def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CodeResult:
-        check = self.scenario.try_code(self.trial, code_blocks[0].code)
-        self.guard.passed = check.passed
-        if not check.passed:
-            return CodeResult(exit_code=1, output=check.feedback)
-        return CodeResult(
-            exit_code=0, output=f"{check.feedback}\n\n{self.scenario.prompts['stop']}"
-        )
+        check, guard = self.talk.check(code_blocks[0].code), self.talk.guard
+        output = check.feedback
+        # autogen asks the human before code runs, so it misses an end that the result brings.
+        asks = guard.reason and self.talk.trial.options["human"] != "never"
+        if asks and (said := guard.consult_human(output)) not in ("", "exit"):
+            output += f"\n\n{said}"
+        return CodeResult(exit_code=0 if check.passed else 1, output=output)
 
     def restart(self) -> None:
         """Each execution already starts afresh."""
 
 
 def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
-    prompts = scenario.prompts
-    guard = Guard(model_decides=trial.options["stop"] != "check")
-
-    def read(message: Message | str, **_: object) -> Message | str:
-        reply = as_message(message)
-        guard.heard(reply, scenario.read_reply(trial, reply.get("content")))
-        return message
-
-    def nudge(*_: object, **__: object) -> tuple[bool, str]:
-        """Answers a reply without code, where autogen would send an empty message."""
-        return True, prompts["stop" if guard.passed else "no_code"]
-
-    coder = AssistantAgent(
+    talk, cap = CodeTalk(scenario, trial), turn_cap(trial)
+    guard = talk.guard
+    coder = assistant(
+        trial,
         "coder",
-        system_message=prompts["role"],
-        llm_config=llm_config(trial, "coder"),
-        max_consecutive_auto_reply=trial.max_turns,
+        scenario.prompts["role"],
+        history_for(trial),
+        max_consecutive_auto_reply=cap or NO_CAP,
         is_termination_msg=lambda message: message["name"] == "runner" and bool(guard.reason),
     )
-    coder.register_hook("process_message_before_send", read)
     runner = UserProxyAgent(
         "runner",
-        human_input_mode="NEVER",
-        code_execution_config={"executor": Executor(scenario, trial, guard), "last_n_messages": 1},
-        max_consecutive_auto_reply=trial.max_turns,
-        is_termination_msg=lambda message: not guard.code and bool(guard.reason),
+        human_input_mode=trial.options["human"].upper(),
+        code_execution_config={"executor": Executor(talk), "last_n_messages": 1},
+        max_consecutive_auto_reply=trial.count("reply_cap") or NO_CAP,
+        is_termination_msg=lambda message: bool(guard.reason),
     )
-    runner.register_reply(coder, nudge, position=sys.maxsize)
+    if trial.options["auto_reply"] == "nudge":
+        answer_last(runner, talk.nudge)
+    on_send(coder, talk.hear)
+    record_steps(trial, runner, coder)
+
+    def human() -> str:
+        return guard.consult_human(runner.last_message()["content"] or "")
 
     # One round more than the cap, in which the last reply's code runs, as it does in the graph.
-    chat(trial, runner, coder, scenario.task(trial.input), max_turns=trial.max_turns + 1)
+    chat(runner, coder, scenario.task(trial.input), cap and cap + 1, human)
     return guard.reason or "turn_limit"

@@ -1,31 +1,92 @@
-"""Decides when a coder and a runner stop talking. autogen's own events misreport why they did."""
+"""Decides when a chat stops, since the frameworks' own events misreport why. Imports neither."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping
+from typing import Any
 
-from twinrun.conversational.adapter import Message
-from twinrun.replies import fingerprint, no_progress, says_stop
-from twinrun.trial import StopReason
+from twinrun.replies import (
+    APPROVAL,
+    STOP_WORD,
+    approves,
+    fingerprint,
+    no_progress,
+    prose,
+    says_stop,
+    spoken,
+)
+from twinrun.trial import StopReason, Trial
+
+Message = Mapping[str, Any]
+_SIGNALS = {"flag": 'the JSON {"done": true}', "marker": 'a last section headed "## FINAL"'}
 
 
-@dataclass
 class Guard:
-    model_decides: bool
-    """Whether the stop word ends the chat. Otherwise the visible check does."""
-    code: str | None = None
-    passed: bool = False
-    """Whether the latest code has run and passed the visible check."""
-    _said_stop: bool = False
-    _replies: list[str] = field(default_factory=list)
+    def __init__(self, trial: Trial, word: str = STOP_WORD) -> None:
+        self.work: str | None = None
+        """What the latest reply gave that has yet to be checked."""
+        self.passed = False
+        """Whether the latest work has passed the visible check."""
+        self.said_stop = False
+        self._trial, self._word, self._policy = trial, word, trial.options["stop"]
+        self._replies: list[str] = []
+        self._dismissed = False
 
-    def heard(self, reply: Message, code: str | None) -> None:
-        self.code, self.passed = code, self.passed and code is None
-        self._said_stop = says_stop(reply.get("content")) and not reply.get("tool_calls")
+    def instruct(self, line: str) -> str:
+        """A prompt line that asks for the stop word, reworded for the stop policy."""
+        if self._policy not in _SIGNALS:
+            return line
+        return re.sub(rf"(the word |one word: )?{self._word}", _SIGNALS[self._policy], line)
+
+    def heard_work(self, reply: Message, work: str | None, *, delivered: bool = False) -> None:
+        self.work, self.passed = work, work is None and (self.passed or delivered)
+        self.said_stop = False
         self._replies.append(fingerprint(reply.get("content"), reply.get("tool_calls")))
+
+    def listen_for_stop(self, reply: Message) -> None:
+        text = reply.get("content") or ""
+        self.said_stop = not reply.get("tool_calls") and self._is_signal(text)
+
+    def checked(self, *, passed: bool) -> None:
+        self.work, self.passed = None, passed
+        self.said_stop &= passed  # beside work, the stop word counts once that work has passed
+
+    def consult_human(self, shown: str) -> str:
+        """Feedback reopens a chat that was about to end."""
+        said = self._trial.ask_human(shown)
+        if said == "exit":
+            self._dismissed = self.reason is None
+        elif said:
+            self.said_stop, self._replies = False, []
+            self.passed &= self._policy != "check"
+        return said
 
     @property
     def reason(self) -> StopReason | None:
-        # Beside code, the stop word counts only once that code has run and passed.
-        model_is_done = self._said_stop and (self.code is None or self.passed)
-        if model_is_done if self.model_decides else self.passed:
+        if self._dismissed:
+            return "human_stop"
+        if self.said_stop and self._policy in ("exact", "substring"):
+            return "finished"  # as autogen does by itself, even with code left to run
+        if self.work is not None:
+            return None
+        if self.passed if self._policy == "check" else self.said_stop:
             return "finished"
-        return "no_progress" if no_progress(self._replies) else None
+        watching = self._trial.options["no_progress"] == "on"
+        return "no_progress" if watching and no_progress(self._replies) else None
+
+    def _is_signal(self, text: str) -> bool:
+        match self._policy:
+            case "sturdy":
+                return approves(text) if self._word == APPROVAL else says_stop(text)
+            case "exact":
+                return text == self._word
+            case "substring":
+                return self._word in text
+            case "flag":
+                return re.findall(r'"done"\s*:\s*(\w+)', spoken(text))[-1:] == ["true"]
+            case "marker":
+                return bool(re.search(r"^[#* ]{1,8}final\b", prose(text), re.I | re.M))
+        return False
+
+
+def turn_cap(trial: Trial) -> int | None:
+    return trial.max_turns if trial.options["turn_cap"] == "run" else trial.count("turn_cap")

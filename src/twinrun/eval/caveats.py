@@ -17,10 +17,12 @@ _COUNTED = {
     "so that every billed token counts.",
 }
 _STOPS = {
-    "provider_error": "The provider failed in {}. These are not scored, and the same command "
-    "tries them again.",
+    "provider_error": "The provider failed in {}. These are not scored, and resuming the "
+    "run tries them again.",
     "replay_miss": "The recording lacks a reply or a code result in {}. These are not scored; "
     "add --model to get what is missing.",
+    "timeout": "Time ran out in {}. That counts against the arm, so if the provider was slow or "
+    "hung, run again with a higher --timeout.",
     "crash": "The arm crashed in {}.",
 }
 
@@ -54,7 +56,7 @@ def price_note(settings: Json, price: str | None) -> str:
 def caveats(rows: list[Row], meta: Json, unfinished: int) -> list[str]:
     notes = []
     if unfinished:
-        notes.append(f"Partial run: {unfinished} trials are unfinished. The same command resumes.")
+        notes.append(f"Partial run: {unfinished} trials are unfinished.")
     if meta["halted"]:
         notes.append(meta["halted"])
     for reason, note in _STOPS.items():
@@ -66,6 +68,7 @@ def caveats(rows: list[Row], meta: Json, unfinished: int) -> list[str]:
     for column, note in _COUNTED.items():
         if affected := [row for row in rows if getattr(row, column)]:
             notes.append(note.format(_tally(affected)))
+    notes += meta.get("role_models", [])
     for name in meta["refused_parameters"]:
         instead = (
             "it was sent as max_completion_tokens" if name == "max_tokens" else "no arm sent it"

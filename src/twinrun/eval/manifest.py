@@ -51,6 +51,12 @@ def write_manifest(store: Store, plan: Plan, recording: Store | None) -> None:
         digests=digests,
         case_file=plan.case_file,
         price=plan.price_label,
+        prices_used=(earlier or ({} if plan.reprice else recorded)).get("prices_used", []),
+        role_models=[
+            f"In {arm}, the {role} is {pricing.model}, at {pricing.shown() or 'an unknown price'}."
+            for arm, roles in plan.role_pricing.items()
+            for role, pricing in roles.items()
+        ],
         made=earlier.get("made", made),
         recorded=recorded.get("recorded") or recorded.get("made"),
         refused_parameters=(earlier or recorded).get("refused_parameters", []),

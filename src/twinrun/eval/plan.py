@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from pathlib import Path
+from itertools import product
 from typing import Any
 
 from yarl import URL
 
 from twinrun.digest import digest
 from twinrun.errors import TwinrunError
-from twinrun.eval.arms import Arm, parse_arm
-from twinrun.eval.settings import INHERITED, Settings, flag, validate
+from twinrun.eval.arms import Arm, check_fit, parse_arm
+from twinrun.eval.settings import INHERITED, LIMITS, Settings, flag, validate
 from twinrun.gateway.prices import HOW_TO_PRICE, Pricing
 from twinrun.gateway.provider import is_loopback
 from twinrun.scenarios import find_scenario
@@ -21,7 +21,6 @@ from twinrun.scenarios.base import Case
 from twinrun.scenarios.files import read_cases
 from twinrun.store import Store, TrialId
 
-SHIPPED_RECORDING = Path(__file__).parents[1] / "recording"
 OPENAI_URL = "https://api.openai.com/v1"
 DEFAULT_BUDGET = Decimal(5)
 DEFAULT_CASES = 20
@@ -37,9 +36,12 @@ class Plan:
     cases: dict[str, dict[str, Case[Any, Any]]]
     case_file: str | None
     pricing: Pricing
+    role_pricing: dict[str, dict[str, Pricing]]
+    """By arm, the roles that have a model of their own."""
     reprice: bool
     price_label: str | None
     budget: Decimal | None
+    has_recorded_limits: bool
 
     @cached_property
     def trials(self) -> list[TrialId]:
@@ -63,18 +65,6 @@ class Plan:
         return {"model": self.model, "seed": seed} | given
 
 
-def recording_path(given: Mapping[str, Any]) -> Path | None:
-    settings = validate(given)
-    if settings.replay or settings.model:
-        return settings.replay
-    for name in ("cases", "base_url"):
-        if name in given:
-            raise TwinrunError(
-                f"{flag(name)} does not fit the shipped recording. Add --model NAME."
-            )
-    return SHIPPED_RECORDING
-
-
 def make_plan(given: Mapping[str, Any], recording: Store | None) -> Plan:
     recorded = recording.meta() if recording else {}
     if recording and not recorded:
@@ -84,6 +74,8 @@ def make_plan(given: Mapping[str, Any], recording: Store | None) -> Plan:
     arms = {arm.label: arm for arm in map(parse_arm, settings.arms)}
     scenarios = tuple(dict.fromkeys(settings.scenarios))
     settings = settings.model_copy(update={"arms": tuple(arms), "scenarios": scenarios})
+    for arm, name in product(arms.values(), scenarios):
+        check_fit(arm, find_scenario(name))
     assert settings.model
     base_url = _base_url(settings, before) if "model" in given else None
     priced_at = base_url or before.get("base_url") or OPENAI_URL
@@ -91,15 +83,23 @@ def make_plan(given: Mapping[str, Any], recording: Store | None) -> Plan:
     reprice = any(getattr(settings, n) != before.get(n) for n in ("model", "price", "price_as"))
     price = pricing.shown()
     label = recorded["price"] if not reprice else str(price) if price else None
-    for name in ("max_cost", "budget"):
-        if getattr(settings, name) is not None and not label:
+    role_pricing = {label: _role_pricing(arm, pricing, priced_at) for label, arm in arms.items()}
+    others = [other for roles in role_pricing.values() for other in roles.values()]
+    for name in (name for name in ("max_cost", "budget") if getattr(settings, name) is not None):
+        if not label:
             raise TwinrunError(
                 f"{flag(name)} needs a price, and {settings.model} has none. {HOW_TO_PRICE}"
+            )
+        if unpriced := [other.model for other in others if not other.shown()]:
+            raise TwinrunError(
+                f"{flag(name)} needs a price, and {unpriced[0]} has none. "
+                "Add price.ROLE=INPUT/OUTPUT to its arm, in dollars per million tokens."
             )
     if settings.cases and len(scenarios) > 1:
         raise TwinrunError(
             f"--cases fits one scenario. Name it: twinrun bench {scenarios[0]} --cases FILE"
         )
+    limits = settings.model_dump(mode="json", include=set(LIMITS))
     return Plan(
         settings=settings,
         model=settings.model,
@@ -108,10 +108,22 @@ def make_plan(given: Mapping[str, Any], recording: Store | None) -> Plan:
         cases={name: _cases(name, settings, recording) for name in scenarios},
         case_file=settings.cases.name if settings.cases else recorded.get("case_file"),
         pricing=pricing,
+        role_pricing=role_pricing,
         reprice=reprice,
         price_label=label,
-        budget=(settings.budget or DEFAULT_BUDGET) if base_url and label else None,
+        budget=(settings.budget or DEFAULT_BUDGET) if base_url else None,
+        has_recorded_limits=not (reprice and settings.max_cost)
+        and all(before.get(n) == value for n, value in limits.items()),
     )
+
+
+def _role_pricing(arm: Arm, pricing: Pricing, base_url: str) -> dict[str, Pricing]:
+    prices = arm.per_role("price")
+    return {
+        role: Pricing(model, base_url, prices.get(role, "").replace("/", ","))
+        for role, model in arm.per_role("model").items()
+        if model != pricing.model or role in prices
+    }
 
 
 def _inherited(given: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class Worker:
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
-                env=_without_key(),
+                env=_worker_environment(),
                 limit=LONGEST_LINE_BYTES,
                 start_new_session=True,  # Ctrl-C is for the coordinator to handle
             )
@@ -144,10 +144,12 @@ class Pool:
             await worker.close()
 
 
-def _without_key() -> dict[str, str]:
+def _worker_environment() -> dict[str, str]:
+    """Without the key, and without tracing, which would send cases elsewhere even in a replay."""
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("OPENAI_") and not (len(key) >= 8 and key in value)
+        if not name.startswith(("OPENAI_", "LANGSMITH_", "LANGCHAIN_"))
+        and not (len(key) >= 8 and key in value)
     }

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from twinrun.errors import TwinrunError
 from twinrun.eval.code_runs import CodeRuns
+from twinrun.eval.human import HUMAN_STEP, Human
 from twinrun.eval.pool import Declined, Worker
 from twinrun.gateway.meter import Meter
 from twinrun.sandbox import Execution, Job
@@ -21,10 +22,13 @@ GRACE_SECONDS = 10
 
 
 class Referee:
-    def __init__(self, case: Case[Any, Any], meter: Meter, code_runs: CodeRuns) -> None:
+    def __init__(
+        self, case: Case[Any, Any], meter: Meter, code_runs: CodeRuns, human: Human
+    ) -> None:
         self.steps: list[Step] = []
         self.answers: list[Answer] = []
         self._case, self._meter, self._code_runs = case, meter, code_runs
+        self._human = human
         self._jobs: Counter[str] = Counter()
         self._has_firm_answer = False
 
@@ -74,6 +78,11 @@ class Referee:
                 run = await self._run(Job(**arguments), "arm")
             meter.clock = max(meter.clock, started + run.seconds)
             return run.execution.model_dump()
+        if method == "ask_human":
+            with meter.waiting():
+                said = await self._human.answer(arguments["shown"])
+            self.steps.append(Step(meter.turns, HUMAN_STEP, {"said": said}))
+            return said
         if method == "step":
             self.steps.append(Step(meter.turns, **arguments))
         elif not (arguments["tentative"] and self._has_firm_answer):

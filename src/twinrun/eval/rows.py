@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import pairwise
 
+from twinrun.eval.human import HUMAN_STEP
+from twinrun.scenarios import find_scenario
 from twinrun.store import Call, Outcome, Store, TrialId
-from twinrun.trial import StopReason
+from twinrun.trial import NOTE, StopReason
 
+APPROVAL_STEP = f"{NOTE}approved"
 IMPLAUSIBLE_CHARACTERS_PER_TOKEN = 16
 
 
@@ -34,6 +37,8 @@ class Row:
     reconciled_calls: int
     truncated_replies: int
     truncated_prompts: int
+    interventions: int
+    false_approval: int | None
     answer: str | None
     detail: str
 
@@ -42,22 +47,30 @@ def read_rows(store: Store) -> list[Row]:
     """Ordered by scenario, case, arm and repeat, whatever order the trials ran in."""
     meta, outcomes = store.meta(), store.outcomes()
     settings = meta["settings"]
+    model, priced = settings["model"], bool(meta["price"])
     planned = (
-        TrialId(scenario, case, arm, repeat)
+        (TrialId(scenario, case, arm, repeat), expected)
         for scenario in settings["scenarios"]
-        for case, _, _ in store.cases(scenario)
+        for case, _, expected in store.cases(scenario)
         for arm in settings["arms"]
         for repeat in range(1, settings["repeats"] + 1)
     )
     return [
-        _row(store, trial, outcome, settings["model"], priced=bool(meta["price"]))
-        for trial in planned
+        _row(store, trial, outcome, expected, model, priced=priced)
+        for trial, expected in planned
         if (outcome := outcomes.get(trial))
     ]
 
 
-def _row(store: Store, trial: TrialId, outcome: Outcome, model: str, *, priced: bool) -> Row:
-    calls, answers = store.calls(trial), store.answers(trial)
+def _row(
+    store: Store, trial: TrialId, outcome: Outcome, expected: object, model: str, *, priced: bool
+) -> Row:
+    calls, answers, steps = store.calls(trial), store.answers(trial), store.steps(trial)
+    answer = answers[-1].text if answers else None
+    approved = any(step.name == APPROVAL_STEP for step in steps)
+    false_approval = find_scenario(trial.scenario).falsely_approved(
+        expected, answer, correct=bool(outcome.success), approved=approved
+    )
     costs = [call.cost for call in calls if call.usage.input]
     known = [cost for cost in costs if cost is not None]
     choices = [call.reply["choices"][0] for call in calls if call.reply]
@@ -73,13 +86,17 @@ def _row(store: Store, trial: TrialId, outcome: Outcome, model: str, *, priced: 
         cost_usd=sum(known, Decimal(0)) if known == costs and (known or priced) else None,
         seconds=round(outcome.seconds, 3),
         stop_reason=outcome.stop_reason,
-        steps=len(store.steps(trial)),
+        steps=sum(not step.name.startswith(NOTE) for step in steps),
         model=model,
         estimated_calls=sum(call.usage.basis == "estimated" for call in calls),
         reconciled_calls=sum(call.usage.basis == "reconciled" for call in calls),
         truncated_replies=sum(choice["finish_reason"] == "length" for choice in choices),
         truncated_prompts=_truncated_prompts(store, trial, calls),
-        answer=answers[-1].text if answers else None,
+        interventions=sum(step.name == HUMAN_STEP for step in steps),
+        false_approval=None
+        if None in (false_approval, outcome.success)
+        else int(bool(false_approval)),
+        answer=answer,
         detail=outcome.detail,
     )
 

@@ -11,6 +11,7 @@ from decimal import Decimal
 import aiohttp
 
 from twinrun.eval.code_runs import CodeRuns
+from twinrun.eval.human import AskPerson, Human, Terminal
 from twinrun.eval.plan import Plan
 from twinrun.eval.pool import Pool, WorkerDied
 from twinrun.eval.referee import Referee
@@ -19,7 +20,7 @@ from twinrun.gateway.provider import Provider
 from twinrun.gateway.server import Gateway
 from twinrun.gateway.source import Source
 from twinrun.scenarios import find_scenario
-from twinrun.store import Store, TrialId
+from twinrun.store import Call, Store, TrialId
 from twinrun.trial import UNSCORED, StopReason
 
 OnProgress = Callable[[int, int, Decimal], None]
@@ -27,12 +28,16 @@ OnProgress = Callable[[int, int, Decimal], None]
 
 
 async def run_plan(
-    plan: Plan, store: Store, recording: Store | None, on_progress: OnProgress
+    plan: Plan,
+    store: Store,
+    recording: Store | None,
+    on_progress: OnProgress,
+    ask_person: AskPerson,
 ) -> None:
     settings = plan.settings
     done = {t for t, end in store.outcomes().items() if end and end.stop_reason not in UNSCORED}
-    shapes = {find_scenario(name).shape for name in plan.cases}
-    pool = Pool(sorted(arm.module(shape) for arm in plan.arms.values() for shape in shapes))
+    modules = {arm.module(find_scenario(name)) for arm in plan.arms.values() for name in plan.cases}
+    pool = Pool(sorted(modules))
     async with AsyncExitStack() as stack:
         provider = None
         if plan.base_url:
@@ -53,13 +58,16 @@ async def run_plan(
             budget=plan.budget,
             retries=settings.retries,
             spent=store.spent(),
+            prices_used=set(store.meta()["prices_used"]),
         )
         gateway = await stack.enter_async_context(Gateway().serving())
         stack.push_async_callback(pool.close)
         scoring = ThreadPoolExecutor(settings.concurrency)
         stack.callback(scoring.shutdown, wait=False, cancel_futures=True)
         code_runs = CodeRuns(store, recording, settings.sandbox)
-        coordinator = _Coordinator(plan, store, source, gateway, pool, code_runs, scoring)
+        coordinator = _Coordinator(
+            plan, store, source, gateway, pool, code_runs, scoring, Terminal(ask_person)
+        )
 
         async def take_trials(waiting: Iterator[TrialId]) -> None:
             for trial in waiting:
@@ -88,6 +96,7 @@ class _Coordinator:
     pool: Pool
     code_runs: CodeRuns
     scoring: ThreadPoolExecutor
+    terminal: Terminal
 
     async def run(self, trial: TrialId, *, alone: bool = False) -> bool:
         """Whether the trial finished. One that the run cut short keeps its calls for a resume."""
@@ -99,12 +108,15 @@ class _Coordinator:
         self.store.begin(trial)
         ending: tuple[StopReason, str] | None
         async with self.pool.worker(alone=alone) as worker:
-            meter = Meter(trial, plan.sampling(trial), limits, self.source)
-            referee = Referee(case, meter, self.code_runs)
+            roles, precedent = plan.role_pricing[trial.arm], self._precedent(trial)
+            meter = Meter(trial, plan.sampling(trial), limits, self.source, roles, precedent)
+            terminal = self.terminal if arm.options["person"] == "terminal" else None
+            human = Human(trial, case.input.human, terminal, self.source.recording)
+            referee = Referee(case, meter, self.code_runs, human)
             with self.gateway.admit(meter) as token:
                 spec = {
                     "scenario": trial.scenario,
-                    "module": arm.module(find_scenario(trial.scenario).shape),
+                    "module": arm.module(find_scenario(trial.scenario)),
                     "input": case.input.model_dump(mode="json"),
                     "options": arm.options,
                     "model": plan.model,
@@ -127,3 +139,8 @@ class _Coordinator:
         outcome = await referee.judge(ending, self.scoring)
         self.store.finish(trial, outcome, referee.steps, referee.answers)
         return True
+
+    def _precedent(self, trial: TrialId) -> list[Call]:
+        recording = self.source.recording
+        recorded = recording.calls(trial) if recording and self.plan.has_recorded_limits else []
+        return recorded + self.store.calls(trial)

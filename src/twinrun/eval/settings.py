@@ -46,9 +46,10 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
         return (value,) if isinstance(value, str) else value
 
 
+LIMITS = ("max_turns", "max_tokens", "max_cost", "timeout")
 DEFINING = (
     *("scenarios", "arms", "model", "seed", "temperature", "max_reply_tokens"),
-    *("max_turns", "max_tokens", "max_cost", "timeout", "price", "price_as"),
+    *(*LIMITS, "price", "price_as"),
 )
 """Settings that give a run's rows their meaning. A resumed run may not change them."""
 INHERITED = (*DEFINING, "limit", "repeats")

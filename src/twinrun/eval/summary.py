@@ -28,13 +28,14 @@ def summarise(rows: list[Row], meta: Json, totals: Json) -> Json:
     comparisons = compare_arms(grouped)
     planned = sum(totals["cases"].values()) * len(settings["arms"]) * settings["repeats"]
     scored = sum(row.success is not None for row in rows)
+    price = " and ".join(meta.get("prices_used", [])) or meta["price"]
     return {
         "format": FORMAT,
         "complete": scored == planned,
         "trials": {"planned": planned, "scored": scored, "unfinished": planned - len(rows)},
         "replies": provenance(meta, totals),
-        "price": meta["price"],
-        "spent_usd": totals["spent"] if meta["price"] or totals["spent"] else None,
+        "price": price,
+        "spent_usd": totals["spent"] if price or totals["spent"] else None,
         "caveats": caveats(rows, meta, unfinished=planned - len(rows)),
         "settings": settings,
         "versions": meta["made"]["versions"],
@@ -56,6 +57,7 @@ def _arm(rows: list[Row]) -> Json:
     for row in scored:
         by_case[row.case].append(row)
     cases = list(by_case.values())
+    approvals = [row.false_approval for row in scored if row.false_approval is not None]
     return {
         "trials": len(scored),
         "unscored": len(rows) - len(scored),
@@ -75,6 +77,8 @@ def _arm(rows: list[Row]) -> Json:
                 [[row.answer for row in repeats if row.answer] for repeats in cases]
             ),
         },
+        "interventions": sum(row.interventions for row in scored),
+        "false_approvals": sum(approvals) if approvals else None,
         "stop_reasons": dict(Counter(row.stop_reason for row in rows).most_common()),
     }
 

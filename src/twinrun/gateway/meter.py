@@ -3,15 +3,16 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 
+from twinrun.gateway.prices import Pricing
 from twinrun.gateway.replay import canonical, explain_miss, request_key
 from twinrun.gateway.source import Halted, Source, Wanted
 from twinrun.gateway.usage import usage_for_client
-from twinrun.store import TrialId
+from twinrun.store import Call, TrialId
 from twinrun.store.records import Json
 from twinrun.trial import StopReason
 
@@ -31,7 +32,16 @@ class Refused(Exception):
 
 
 class Meter:
-    def __init__(self, trial: TrialId, sampling: Json, limits: Limits, source: Source) -> None:
+    def __init__(
+        self,
+        trial: TrialId,
+        sampling: Json,
+        limits: Limits,
+        source: Source,
+        role_pricing: Mapping[str, Pricing] | None = None,
+        precedent: Iterable[Call] = (),
+    ) -> None:
+        """`precedent` is what this trial was granted when it ran before under the same limits."""
         self.trial, self.limits = trial, limits
         self.turns = 0
         self.clock = 0.0
@@ -42,22 +52,15 @@ class Meter:
         self.fault: Exception | None = None
         """An error of the gateway's own, such as a full disk, which is no arm's crash."""
         self._sampling, self._source = sampling, source
+        self._role_pricing = role_pricing or {}
+        self._granted = {(call.key, call.occurrence): call.started for call in precedent}
         self._tokens, self._cost = 0, Decimal(0)
         self._sent: Counter[str] = Counter()
         self._turns_pending = 0
         self._waiting, self._own_seconds, self._since = 0, 0.0, time.monotonic()
 
     async def complete(self, body: Json, role: str) -> Json:
-        self._admit()
-        defaults = dict(self._sampling)
-        if body.get("max_completion_tokens"):
-            defaults.pop("max_tokens", None)
-        request = defaults | canonical(body)
-        key = request_key(self.trial, request)
-        left = self.limits.seconds - self.clock
-        stream = bool(body.get("stream"))
-        wanted = Wanted(self.trial, request, key, self._sent[key], role, stream, self.clock, left)
-        self._sent[key] += 1
+        wanted = self._grant(body, role)
         self._turns_pending += 1
         try:
             with self.waiting():
@@ -70,7 +73,7 @@ class Meter:
         if not calls:
             assert self._source.recording
             raise self._end(
-                "replay_miss", explain_miss(self._source.recording, self.trial, request)
+                "replay_miss", explain_miss(self._source.recording, self.trial, wanted.request)
             )
         self._tokens += sum(call.usage.input + call.usage.output for call in calls)
         self._cost += sum(call.cost or 0 for call in calls)
@@ -103,6 +106,31 @@ class Meter:
     @property
     def own_seconds(self) -> float:
         return self._own_seconds + (0 if self._waiting else time.monotonic() - self._since)
+
+    def _grant(self, body: Json, role: str) -> Wanted:
+        defaults, pricing = dict(self._sampling), self._role_pricing.get(role)
+        if body.get("max_completion_tokens"):
+            defaults.pop("max_tokens", None)
+        request = defaults | canonical(body) | ({"model": pricing.model} if pricing else {})
+        key = request_key(self.trial, request)
+        occurrence = self._sent[key]
+        # Replayed at once, parallel calls would seem to follow each other and meet the limits
+        # in another order. So a trial keeps to its precedent for as long as it has one.
+        if (started := self._granted.get((key, occurrence))) is None:
+            self._admit()
+            self._granted, started = {}, self.clock
+        self._sent[key] += 1
+        return Wanted(
+            trial=self.trial,
+            request=request,
+            key=key,
+            occurrence=occurrence,
+            role=role,
+            pricing=pricing,
+            stream=bool(body.get("stream")),
+            started=started,
+            seconds_left=self.limits.seconds - started,
+        )
 
     def _admit(self) -> None:
         """Limits are checked before each call, so a reply that was paid for is always delivered."""

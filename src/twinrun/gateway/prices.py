@@ -42,8 +42,8 @@ class Pricing:
     def __init__(
         self, model: str, base_url: str, price: str | None = None, price_as: str | None = None
     ) -> None:
-        self._model, self._base_url = model, base_url
-        self._given = given_price(price) if price else None
+        self.model, self._base_url = model, base_url
+        self.given = given_price(price) if price else None
         self._stand_in = list_price(price_as) if price_as else None
         if price_as and not self._stand_in:
             raise TwinrunError(
@@ -58,9 +58,9 @@ class Pricing:
     def paid(self, answered_by: str | None = None) -> Price | None:
         """The price for the budget: a cheaper stand-in must not hide real spending."""
         return (
-            self._given
-            or list_price(answered_by or self._model, self._base_url)
-            or list_price(self._model, self._base_url)
+            self.given
+            or list_price(answered_by or self.model, self._base_url)
+            or list_price(self.model, self._base_url)
             or self._stand_in
         )
 

@@ -5,7 +5,7 @@ import json
 import re
 import time
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import aiohttp
@@ -38,7 +38,7 @@ class Provider:
         self._http = http
         self._url = base.with_path(base.path.rstrip("/") + "/chat/completions", keep_query=True)
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key and not base.user else {}
-        self._secrets = [s for s in (api_key, base.password, *base.query.values()) if s and s[7:]]
+        self._secrets = [s for s in (api_key, base.password, *base.query.values()) if s]
         direct = is_loopback(base_url) or urllib.request.proxy_bypass(base.host or "")
         self._proxy = None if direct else urllib.request.getproxies().get(base.scheme)
         self.refused: set[str] = set()
@@ -81,6 +81,7 @@ class Provider:
         if reply:
             return Attempt(elapsed, usage, reply)
         failure = classify(response.status, payload, response.headers)
+        failure = replace(failure, message=self._redact(failure.message))
         return Attempt(elapsed, usage, failure=self._adapt(failure, body))
 
     def _adapt(self, failure: Failure, body: Json) -> Failure:
@@ -92,7 +93,7 @@ class Provider:
         return failure
 
     def _decode(self, received: bytearray) -> Json:
-        text = self._redact(received.decode("utf-8-sig", errors="replace"))
+        text = self._redact(received.decode("utf-8-sig", errors="replace"), shortest=20)
         try:
             streamed = re.match(r"\s*(?:data|event|id|retry)?:", text)
             payload = assemble(text) if streamed else json.loads(text)
@@ -104,9 +105,11 @@ class Provider:
             payload = payload[0]
         return payload if isinstance(payload, dict) else {"error": text}
 
-    def _redact(self, text: str) -> str:
+    def _redact(self, text: str, shortest: int = 8) -> str:
+        """Replies keep shorter keys, which are placeholders such as "anything", and real words."""
         for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
+            if len(secret) >= shortest:
+                text = text.replace(secret, "[redacted]")
         return text
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 
 from twinrun.digest import digest
 from twinrun.store import Call, Store, TrialId
@@ -23,9 +24,13 @@ def request_key(trial: TrialId, request: Json) -> str:
 
 
 def closest_first(arm: str, candidates: list[str]) -> list[str]:
-    """The arm itself, then the same arm with other options, then the rest."""
-    name = arm.partition(":")[0]
-    return sorted(candidates, key=lambda a: (a != arm, a.partition(":")[0] != name, a))
+    """The arm itself, then the same arm by how many options differ, then the rest."""
+
+    def distance(other: str) -> tuple[bool, bool, int, str]:
+        (name, *options), (its_name, *its_options) = (re.split("[:,]", a) for a in (arm, other))
+        return other != arm, name != its_name, len(set(options) ^ set(its_options)), other
+
+    return sorted(candidates, key=distance)
 
 
 def recorded_attempts(recording: Store, trial: TrialId, key: str, occurrence: int) -> list[Call]:

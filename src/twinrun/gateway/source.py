@@ -2,14 +2,14 @@
 
 import asyncio
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from twinrun.gateway.prices import Pricing
 from twinrun.gateway.provider import Attempt, Provider
 from twinrun.gateway.replay import recorded_attempts
 from twinrun.gateway.usage import request_characters
-from twinrun.store import Call, Store, TrialId
+from twinrun.store import Call, Store, TrialId, Usage
 from twinrun.store.records import CallResult, Json
 
 
@@ -26,6 +26,8 @@ class Wanted:
     key: str
     occurrence: int
     role: str
+    pricing: Pricing | None
+    """Of a role that has its own model."""
     stream: bool
     started: float
     seconds_left: float
@@ -43,6 +45,8 @@ class Source:
     retries: int
     spent: Decimal
     halted: str | None = None
+    prices_used: set[str] = field(default_factory=set)
+    """The model that answers may not be the one asked for, nor have its price."""
 
     async def attempts(self, wanted: Wanted) -> list[Call]:
         """The attempts at a request, all of them stored. The last one counts; none is a miss."""
@@ -69,9 +73,8 @@ class Source:
         call = replace(
             call, role=wanted.role, started=wanted.started, spent=Decimal(0), replayed=True
         )
-        if self.reprice:
-            price = self.pricing.shown(_answered_by(call.reply))
-            call = replace(call, cost=price.cost(call.usage) if price else None)
+        if wanted.pricing.given if wanted.pricing else self.reprice:
+            call = replace(call, cost=self._cost(call.usage, call.reply, wanted))
         return _within_time(call, wanted)
 
     async def _live(self, provider: Provider, wanted: Wanted) -> list[Call]:
@@ -105,8 +108,7 @@ class Source:
             raise Halted
 
     def _metered(self, attempt: Attempt, wanted: Wanted) -> Call:
-        model = _answered_by(attempt.reply)
-        shown, paid = self.pricing.shown(model), self.pricing.paid(model)
+        paid = (wanted.pricing or self.pricing).paid(_answered_by(attempt.reply))
         result: CallResult = "reply" if attempt.reply else "timeout"
         if attempt.failure:
             result = "context_overflow" if attempt.failure.kind == "overflow" else "provider_error"
@@ -118,12 +120,19 @@ class Source:
             reply=attempt.reply,
             error=attempt.failure.message if attempt.failure else "",
             usage=attempt.usage,
-            cost=shown.cost(attempt.usage) if shown else None,
+            cost=self._cost(attempt.usage, attempt.reply, wanted),
             spent=paid.cost(attempt.usage) if paid else Decimal(0),
             started=wanted.started,
             seconds=attempt.seconds,
             request_characters=request_characters(wanted.request),
         )
+
+    def _cost(self, usage: Usage, reply: Json | None, wanted: Wanted) -> Decimal | None:
+        price = (wanted.pricing or self.pricing).shown(_answered_by(reply))
+        if price and reply and not wanted.pricing and str(price) not in self.prices_used:
+            self.prices_used.add(str(price))
+            self.store.set_meta(prices_used=sorted(self.prices_used))
+        return price.cost(usage) if price else None
 
 
 def _within_time(call: Call, wanted: Wanted) -> Call:

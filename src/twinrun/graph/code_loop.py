@@ -1,20 +1,27 @@
-"""`math` and `code-repair` as a graph. Code ends it, and a retry is sent only the last attempt."""
+"""A coder and a runner. Code ends the graph, and a retry is sent only the last attempt."""
 
 import operator
 from typing import Annotated, Any
 
 from langgraph.graph import END, START, StateGraph
-from pydantic import BaseModel
 
-from twinrun.clients import ask, opening
+from twinrun.clients import opening
 from twinrun.graph.driver import run_graph
-from twinrun.replies import fingerprint, no_progress, spoken
+from twinrun.graph.nodes import (
+    ThreadState,
+    Update,
+    retry_policy,
+    retry_unless,
+    revision,
+    speak,
+    stuck,
+)
+from twinrun.replies import fingerprint, spoken
 from twinrun.scenarios.code_loop import CodeLoop
 from twinrun.trial import StopReason, Trial
 
 
-class State(BaseModel, extra="forbid"):
-    task: str
+class State(ThreadState):
     attempts: Annotated[list[str], operator.add] = []  # a fingerprint of each reply
     reply: str = ""
     code: str | None = None
@@ -23,31 +30,33 @@ class State(BaseModel, extra="forbid"):
 
 
 def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
-    def coder(state: State) -> dict[str, Any]:
+    def coder(state: State) -> Update:
         messages = opening(scenario.prompts["role"], state.task)
         if state.attempts:
-            last = f"```python\n{state.code}\n```" if state.code else spoken(state.reply)
-            messages.append({"role": "assistant", "content": last})
-            messages.append({"role": "user", "content": state.feedback})
-        reply = ask(trial, "coder", messages)
+            draft = scenario.shown(state.code) if state.code else spoken(state.reply)
+            messages += revision(draft, state.feedback)
+        reply = speak(trial, "coder", state, messages)
         code = scenario.read_reply(trial, reply)
-        return {"reply": reply, "code": code, "attempts": [fingerprint(reply)]}
+        retry_unless(code or scenario.delivers(trial.input, reply), trial)
+        said = {"attempts": [fingerprint(reply)], "thread": [("coder", reply)]}
+        return {"reply": reply, "code": code, **said}
 
-    def runner(state: State) -> dict[str, Any]:
-        if state.code is None:
-            return {"feedback": scenario.prompts["no_code"]}
-        check = scenario.try_code(trial, state.code)
-        return {"passed": check.passed, "feedback": check.feedback}
+    def runner(state: State) -> Update:
+        passed, feedback = scenario.delivers(trial.input, state.reply), scenario.prompts["no_code"]
+        if state.code:
+            check = scenario.try_code(trial, state.code)
+            passed, feedback = check.passed, check.feedback
+        return {"passed": passed, "feedback": feedback, "thread": [("runner", feedback)]}
 
     def stop_reason(state: State) -> StopReason | None:
         if state.passed:
             return "finished"
-        if no_progress(state.attempts):
+        if stuck(trial, state.attempts):
             return "no_progress"
         return "turn_limit" if len(state.attempts) >= trial.max_turns else None
 
     builder = StateGraph(State)
-    builder.add_node(coder)
+    builder.add_node(coder, retry_policy=retry_policy(trial))
     builder.add_node(runner)
     builder.add_edge(START, "coder")
     builder.add_edge("coder", "runner")

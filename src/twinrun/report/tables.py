@@ -59,6 +59,11 @@ def repeats_and_stops(scenario: Json) -> Table:
         shares = [arm["agreement"]["success"], arm["agreement"]["answer"], all_repeats[-1]]
         stops = ", ".join(f"{reason} {count}" for reason, count in arm["stop_reasons"].items())
         table.append([name, *("not measured" if s is None else f"{s:.0%}" for s in shares), stops])
+    for title, key in (("False approvals", "false_approvals"), ("Human asked", "interventions")):
+        counts = [arm[key] for arm in scenario["arms"].values()]
+        if any(counts) or (key == "false_approvals" and 0 in counts):
+            for row, cell in zip(table, [title, *counts], strict=True):
+                row.append("unknown" if cell is None else str(cell))
     return table
 
 

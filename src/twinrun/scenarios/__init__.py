@@ -5,9 +5,19 @@ from typing import Any
 from twinrun.errors import TwinrunError
 from twinrun.scenarios.base import Scenario
 from twinrun.scenarios.code_repair import CodeRepair
+from twinrun.scenarios.code_review import CodeReview
+from twinrun.scenarios.contract_review import ContractReview
 from twinrun.scenarios.math import Math
+from twinrun.scenarios.sales_analysis import SalesAnalysis
+from twinrun.scenarios.spend_report import SpendReport
+from twinrun.scenarios.test_design import TestDesign
+from twinrun.scenarios.tutoring import Tutoring
 
-SCENARIOS: dict[str, Scenario[Any, Any]] = {s.name: s for s in (Math(), CodeRepair())}
+_ALL: list[Scenario[Any, Any]] = [
+    *(Math(), CodeRepair(), CodeReview(), SpendReport()),
+    *(ContractReview(), SalesAnalysis(), TestDesign(), Tutoring()),
+]
+SCENARIOS = {scenario.name: scenario for scenario in _ALL}
 
 
 def find_scenario(name: str) -> Scenario[Any, Any]:

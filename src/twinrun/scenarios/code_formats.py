@@ -6,13 +6,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
-
-from twinrun.scenarios.base import Case
+from twinrun.scenarios.base import Case, Input
 from twinrun.scenarios.files import list_field, text_field
 
 
-class CodeTask(BaseModel, frozen=True):
+class CodeTask(Input, frozen=True):
     prompt: str
     visible: tuple[str, ...]
     prelude: str = ""

@@ -1,6 +1,7 @@
 """The shape of a scenario in which the model writes code and a visible check answers it."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from twinrun.sandbox import RunCode
@@ -19,6 +20,8 @@ class CodeLoop(Scenario[InputT, ExpectedT]):
     """`prompts` has `role` and `no_code` for every arm, and `stop` for a conversation."""
 
     shape = "code_loop"
+    author = "coder"
+    roles: tuple[str, ...] = ("coder",)
 
     @abstractmethod
     def task(self, given: InputT) -> str:
@@ -38,3 +41,32 @@ class CodeLoop(Scenario[InputT, ExpectedT]):
         if check.answer is not None:
             trial.hand_in(check.answer)
         return check
+
+    def shown(self, work: str) -> str:
+        """The work that `read_reply` found, as a message."""
+        return f"```python\n{work}\n```"
+
+    def delivers(self, given: InputT, reply: str | None) -> bool:
+        """Whether a reply passes the visible check by its words alone."""
+        return False
+
+    def tools(self, given: InputT) -> list[Callable[..., str]]:
+        """Functions that can do the work in place of code."""
+        return []
+
+
+class ReviewLoop(CodeLoop[InputT, ExpectedT]):
+    """A code loop that a reviewer ends. A planner may speak first.
+
+    `prompts` has `role` for the author, `reviewer`, `verdict`, and `planner` if there is one.
+    """
+
+    shape = "review_loop"
+    planner: str | None = None
+    checked = True
+    """Whether the visible check's result is shown. If not, the reviewer is the only check."""
+
+    def falsely_approved(
+        self, expected: ExpectedT, answer: str | None, *, correct: bool, approved: bool
+    ) -> bool:
+        return approved and not correct

@@ -9,6 +9,7 @@ from typing import Any
 
 from twinrun.replies import python_blocks
 from twinrun.sandbox import Job, RunCode
+from twinrun.scenarios.base import Origin
 from twinrun.scenarios.code_formats import CodeCase, CodeTask, read_code_case
 from twinrun.scenarios.code_loop import Check, CodeLoop
 from twinrun.trial import Trial
@@ -22,8 +23,7 @@ PROMPTS = {
     "no_code": "Send the whole function in a Markdown code block.",
     "stop": "If the function is finished, reply with one word: TERMINATE",
 }
-_DEFINES = re.compile(r"^(?:def |class |import |from \S+ import |\w+ *= *lambda\b)", re.M)
-_DEFINES_FUNCTION = re.compile(r"^(?:def |\w+ *= *lambda\b)", re.M)
+_DEFINES = re.compile(r"^(?:(?:def|class) (?!test_|Test|main\()|\w+ *= *lambda\b)", re.M)
 
 
 class CodeRepair(CodeLoop[CodeTask, list[str]]):
@@ -35,16 +35,16 @@ class CodeRepair(CodeLoop[CodeTask, list[str]]):
     def cases(self, count: int, seed: int) -> list[CodeCase]:
         return [read_code_case(task, default_id="") for task in built_in_tasks()[:count]]
 
-    def read_case(self, row: Mapping[str, Any], default_id: str) -> CodeCase:
-        return read_code_case(row, default_id)
+    def read_case(self, row: Mapping[str, Any], origin: Origin) -> CodeCase:
+        return read_code_case(row, origin.id)
 
     def task(self, given: CodeTask) -> str:
         return PROMPTS["task"].format(prompt=given.prompt, tests="\n".join(given.visible))
 
     def read_reply(self, trial: Trial, reply: str | None) -> str | None:
-        # A block that only shows the function in use must not replace the function.
-        code = "\n\n".join(block for block in python_blocks(reply) if _DEFINES.search(block))
-        return code if _DEFINES_FUNCTION.search(code) else None
+        # A block that only uses or tests the function must not replace it or run beside it.
+        blocks = [b for b in python_blocks(reply) if _DEFINES.search(b) or _only_imports(b)]
+        return "\n\n".join(blocks) if any(map(_DEFINES.search, blocks)) else None
 
     def check(self, given: CodeTask, code: str, run_code: RunCode) -> Check:
         result = run_code(Job(code=code, prelude=given.prelude, tests=given.visible))
@@ -53,6 +53,10 @@ class CodeRepair(CodeLoop[CodeTask, list[str]]):
 
     def score(self, case: CodeCase, answer: str, run_code: RunCode) -> bool:
         return run_code(Job(code=answer, prelude=case.input.prelude, tests=tuple(case.expected))).ok
+
+
+def _only_imports(block: str) -> bool:
+    return all(line.startswith(("import ", "from ")) for line in block.splitlines() if line)
 
 
 def built_in_tasks() -> list[dict[str, Any]]:

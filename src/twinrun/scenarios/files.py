@@ -8,11 +8,12 @@ import json
 import re
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from twinrun.errors import TwinrunError
-from twinrun.scenarios.base import Case, ExpectedT, InputT, Scenario
+from twinrun.scenarios.base import Case, ExpectedT, InputT, Origin, Scenario
 
 _GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}[.,]\d{3}\s*")
 Rows = Iterator[tuple[str, object]]
@@ -25,7 +26,9 @@ def read_cases(scenario: Scenario[InputT, ExpectedT], path: Path) -> list[Case[I
             if not isinstance(row, dict):
                 raise ValueError("a case must be an object with named fields")
             fields = {str(name).strip().lower(): value for name, value in row.items()}
-            case = scenario.read_case(fields, default_id=str(number))
+            case = scenario.read_case(fields, Origin(str(number), path.parent))
+            if human := list_field(fields, "human", required=False):
+                case = replace(case, input=case.input.model_copy(update={"human": human}))
             if case.id in cases:
                 raise ValueError(f"the id {case.id!r} is used twice; give each case its own")
         except ValueError as error:
@@ -52,14 +55,14 @@ def text_field(row: Mapping[str, Any], *names: str, default: str | None = None) 
 def list_field(row: Mapping[str, Any], name: str, *, required: bool = True) -> tuple[str, ...]:
     value = row.get(name) or []
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise ValueError(f"{name!r} must be a JSON list of Python statements")
+        raise ValueError(f"{name!r} must be a JSON list of strings")
     if required and not value:
-        raise ValueError(f"{name!r} is missing or empty; give at least one assert")
+        raise ValueError(f"{name!r} is missing or empty; give at least one")
     return tuple(item.strip() for item in value)
 
 
 def _rows(path: Path) -> Rows:
-    text = _read_text(path)
+    text = read_text(path)
     if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
         yield from _table_rows(path, text)
     elif text.lstrip().startswith("["):
@@ -70,7 +73,7 @@ def _rows(path: Path) -> Rows:
                 yield f"line {number}", _parse(path, line, number)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
         if data.startswith(b"\x1f\x8b"):
@@ -81,7 +84,7 @@ def _read_text(path: Path) -> str:
         raise TwinrunError(f"{path} is not UTF-8 text. Save it as UTF-8 JSON or CSV.") from None
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
-        raise TwinrunError(f"Cannot read {path}: {cause}. Check the file in --cases.") from None
+        raise TwinrunError(f"Cannot read {path}: {cause}. Check its path.") from None
 
 
 def _parse(path: Path, text: str, first_line: int) -> Any:

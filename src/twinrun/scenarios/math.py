@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
-
 from twinrun.replies import prose, python_blocks
 from twinrun.sandbox import Job, RunCode
 from twinrun.scenarios import math_problems
-from twinrun.scenarios.base import Case
+from twinrun.scenarios.base import Case, Input, Origin
 from twinrun.scenarios.code_loop import Check, CodeLoop
 from twinrun.scenarios.files import text_field
 from twinrun.scenarios.numbers import exact_number, last_number, marked_number, same_number
@@ -26,7 +24,7 @@ PROMPTS = {
 }
 
 
-class Question(BaseModel, frozen=True):
+class Question(Input, frozen=True):
     question: str
 
 
@@ -40,14 +38,14 @@ class Math(CodeLoop[Question, str]):
         problems = (math_problems.generate(seed, index) for index in range(count))
         return [Case(name, Question(question=text), str(value)) for name, (text, value) in problems]
 
-    def read_case(self, row: Mapping[str, Any], default_id: str) -> Case[Question, str]:
+    def read_case(self, row: Mapping[str, Any], origin: Origin) -> Case[Question, str]:
         question = Question(question=text_field(row, "question"))
         stated = text_field(row, "answer").rpartition("####")[2]  # GSM8K's working comes first
         if (answer := exact_number(stated)) is None:
             raise ValueError(
                 f"the answer {stated[:40]!r} is not a number; write it like 1234.5, -7 or 3/4"
             )
-        return Case(text_field(row, "id", default=default_id), question, answer)
+        return Case(text_field(row, "id", default=origin.id), question, answer)
 
     def task(self, given: Question) -> str:
         return PROMPTS["task"].format(question=given.question)

@@ -1,25 +1,13 @@
 """A seeded generator of word problems and equations. Every answer is a computed integer."""
 
 import math
-import random
 from collections.abc import Callable
+
+from twinrun.scenarios.dice import LEVELS, Dice
 
 Problem = tuple[str, int]
 NAMES = ["Amara", "Bo", "Chen", "Dara", "Eli", "Farah", "Gus", "Hana", "Ivo", "Jun", "Kemi", "Lars"]
 GOODS = ["candles", "notebooks", "tiles", "bolts", "seedlings", "badges", "lamps", "tickets"]
-
-
-class Dice:
-    """Draws from `random()` alone, the one method whose sequence Python promises to keep."""
-
-    def __init__(self, seed: str) -> None:
-        self._random = random.Random(seed)
-
-    def roll(self, low: int, high: int) -> int:
-        return low + int(self._random.random() * (high - low + 1))
-
-    def pick(self, words: list[str]) -> str:
-        return words[self.roll(0, len(words) - 1)]
 
 
 def stock(d: Dice) -> Problem:
@@ -157,7 +145,7 @@ def savings(d: Dice) -> Problem:
     )
 
 
-LEVELS: dict[str, list[Callable[[Dice], Problem]]] = {
+KINDS: dict[str, list[Callable[[Dice], Problem]]] = {
     "easy": [stock, change, linear, journey, wages],
     "medium": [discount, both_sides, buses, missing_score, ratio],
     "hard": [admissions, quadratic, multiples, ages, savings],
@@ -166,8 +154,8 @@ LEVELS: dict[str, list[Callable[[Dice], Problem]]] = {
 
 def generate(seed: int, index: int) -> tuple[str, Problem]:
     """Problem `index` and its id. Levels take turns, so that any prefix runs from easy to hard."""
-    level = list(LEVELS)[index % len(LEVELS)]
-    kinds = LEVELS[level]
+    level = LEVELS[index % len(LEVELS)]
+    kinds = KINDS[level]
     kind = kinds[index // len(LEVELS) % len(kinds)]
     case_id = f"s{seed}-{index + 1:03}-{level}-{kind.__name__.replace('_', '-')}"
     return case_id, kind(Dice(f"math/{seed}/{index}"))

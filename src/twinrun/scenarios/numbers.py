@@ -10,24 +10,27 @@ _NUMBER = (
 )
 _ANY = re.compile(_NUMBER)
 _MARKED = re.compile(
-    r"(?:\banswer\b[^\n\d.]{0,40}?(?:\bis\b|[:=])|####|\\boxed\{)(?=([^\n]{0,80}))", re.I
+    r"(?:\banswer\b[^\n\d.]{0,40}?(?:\bis\b|[:=])|####(?=[ $]*-?[\d,.]{1,40} *$)|\\boxed\{)"
+    r"(?=([^\n]{0,200}))",
+    re.I | re.M,
 )
 _FILLER = re.compile(r"TERMINATE|[\s*_`.!%]")
 
 
+def all_numbers(text: str) -> list[str]:
+    return [_canonical(number) for number in _ANY.findall(_plain(text))]
+
+
 def last_number(text: str) -> str | None:
-    numbers = _ANY.findall(_plain(text))
-    return _canonical(numbers[-1]) if numbers else None
+    return next(reversed(all_numbers(text)), None)
 
 
 def marked_number(text: str) -> str | None:
     """The number that a text gives as its answer: after "answer is" and the like, or alone."""
     text = _plain(text)
-    for rest in reversed(_MARKED.findall(re.sub(r":[ *]{0,4}\n+", ": ", text))):
-        sentence = re.split(r"[.,;]\s|\(| because | since ", rest)[0]
-        # In "the answer is 6 * 7 = 42", the result follows the last equals sign.
-        if number := _ANY.search(sentence.rpartition("=")[2]):
-            return _canonical(number[0])
+    for rest in reversed(_MARKED.findall(re.sub(r":[ *]{0,4}\n\s*", ": ", text))):
+        if number := _result(re.split(r"[.;]\s|\(| because | since ", rest)[0]):
+            return number
     alone = len(_ANY.findall(text)) == 1 and not _FILLER.sub("", _ANY.sub("", text))
     return last_number(text) if alone else None
 
@@ -38,13 +41,26 @@ def exact_number(text: str) -> str | None:
     return _canonical(text) if _ANY.fullmatch(text) else None
 
 
-def same_number(answer: str, expected: str) -> bool:
-    """Equal but for floating-point error."""
+def same_number(answer: str, expected: str, within: str = "0.000001") -> bool:
+    """By default, equal but for floating-point error."""
     difference = abs(Fraction(answer) - Fraction(expected))
-    return difference <= max(Fraction(1, 10**6), abs(Fraction(expected)) / 10**12)
+    return difference <= max(Fraction(within), abs(Fraction(expected)) / 10**12)
+
+
+def _result(sentence: str) -> str | None:
+    """The number that the wording singles out, if any. A guess could undo a right answer."""
+    sentence = sentence.lstrip(" :*_`")
+    if _ANY.match(sentence):  # "6 * 7 = 42, as ..." or "12 boxes of 3"
+        return next(iter(all_numbers(sentence.partition(", ")[0].rpartition("=")[2])), None)
+    for part in (sentence, *re.split(r"\bis\b|=", sentence)[1:][-1:]):
+        if len(numbers := all_numbers(part)) == 1:
+            return numbers[0]
+    return None
 
 
 def _plain(text: str) -> str:
+    text = re.sub(r"\\d?frac\{(\d{1,20})\}\{(\d{1,9})\}", r"\1/\2", text)
+    text = re.sub(r"\\[()\[\]]", "", text)
     return text.replace("\u2212", "-").replace("{,}", ",").replace("\\$", "$").replace("$-", "-$")
 
 

@@ -6,8 +6,10 @@ from twinrun.trial import StopReason, Trial
 
 
 def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
-    reply = ask(trial, "coder", opening(scenario.prompts["role"], scenario.task(trial.input)))
-    trial.step("coder", {"content": reply})
+    reply = ask(
+        trial, scenario.author, opening(scenario.prompts["role"], scenario.task(trial.input))
+    )
+    trial.step(scenario.author, {"content": reply})
     if code := scenario.read_reply(trial, reply):
         trial.step("runner", {"content": scenario.try_code(trial, code).feedback})
     return "finished"

@@ -1,0 +1,1 @@
+"""The conversations on autogen-agentchat, which separates the pattern from the library."""

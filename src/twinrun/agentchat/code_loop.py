@@ -1,0 +1,23 @@
+from typing import Any
+
+from twinrun.agentchat.adapter import Scripted, run_team
+from twinrun.conversational.talk import CodeTalk
+from twinrun.scenarios.code_loop import CodeLoop
+from twinrun.trial import StopReason, Trial
+
+
+def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
+    talk = CodeTalk(scenario, trial)
+    guard = talk.guard
+    run_team(
+        trial,
+        scenario.task(trial.input),
+        instructions={"coder": scenario.prompts["role"]},
+        scripted=Scripted(
+            "runner", lambda: talk.check(guard.work).feedback if guard.work else talk.nudge()
+        ),
+        hear=lambda role, reply: talk.hear(reply),
+        after=lambda last: "runner" if last == "coder" else "coder",
+        is_over=lambda: bool(guard.reason),
+    )
+    return guard.reason or "turn_limit"

@@ -1,0 +1,36 @@
+"""`twinrun list`."""
+
+from twinrun.cli.console import say
+from twinrun.eval.arms import ARMS, ONLY_FOR, fitting_scenarios
+from twinrun.eval.options import OPTIONS, PER_ROLE
+from twinrun.eval.shipped import shipped_settings
+from twinrun.scenarios import SCENARIOS
+
+
+def print_choices() -> None:
+    recorded = {name for held in shipped_settings().values() for name in held["scenarios"]}
+    say("Scenarios (* has a shipped recording, and runs with no --model)", style="bold")
+    for name, scenario in SCENARIOS.items():
+        say(f"  {name + '*' * (name in recorded):17} {scenario.summary}")
+        say(f"  {'':17} Roles: {', '.join(scenario.roles)}.", style="dim")
+    say("\nArms (--arm NAME[:key=value,...])", style="bold")
+    for name, (_, summary) in ARMS.items():
+        say(f"  {name:17} {summary}")
+        if name in ONLY_FOR:
+            say(f"  {'':17} For {_some(list(ONLY_FOR[name]))}.", style="dim")
+    say("\nOptions (the first value is the default)", style="bold")
+    for option in OPTIONS:
+        say(f"  {option.usage}\n      {option.summary}")
+        say(
+            f"      On {', '.join(option.arms)}; for {_some(fitting_scenarios(option))}.",
+            style="dim",
+        )
+    for usage, summary in PER_ROLE.items():
+        say(f"  {usage}\n      {summary}")
+
+
+def _some(scenarios: list[str]) -> str:
+    others = [name for name in SCENARIOS if name not in scenarios]
+    if len(others) >= len(scenarios):
+        return ", ".join(scenarios)
+    return f"all but {', '.join(others)}" if others else "all scenarios"

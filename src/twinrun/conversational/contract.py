@@ -1,0 +1,85 @@
+"""`contract-review` as a GroupChat: extractor, analyst, summariser, a router, and a human."""
+
+from autogen import GroupChatManager
+
+from twinrun.conversational.adapter import NO_CAP, assistant, on_send, scripted
+from twinrun.conversational.critic import rate_with_critic
+from twinrun.conversational.group import group_chat
+from twinrun.conversational.guard import Message
+from twinrun.conversational.history import history_for
+from twinrun.scenarios.contract_review import (
+    ContractReview,
+    Ratings,
+    Route,
+    as_answer,
+    choose_route,
+    contract_text,
+    read_ratings,
+)
+from twinrun.trial import StopReason, Trial
+
+ORDER = ["user", "extractor", "analyst", "summariser", "router", "human"]
+
+
+def run(scenario: ContractReview, trial: Trial) -> StopReason:
+    contract, history = trial.input, history_for(trial)
+    ratings: Ratings = {}
+    summaries: list[str] = []
+    ending: list[StopReason] = []
+
+    def hear_ratings(reply: Message) -> None:
+        ratings.update(read_ratings(reply.get("content"), contract.numbers))
+        trial.hand_in(as_answer(ratings, contract, route=None))
+
+    def take(route: Route) -> None:
+        trial.hand_in(as_answer(ratings, contract, route))
+        ending.append("finished")
+
+    def route() -> str:
+        # On parsed ratings: a search for "HIGH" would escalate "No HIGH risks" and miss "High".
+        if choose_route(ratings, contract) == "human":
+            return "Handing off to the human."
+        take("approved")
+        return "Approved."
+
+    def sign_off() -> str:
+        take("human")
+        said = trial.ask_human("\n".join([contract_text(contract), *summaries[-1:]]))
+        ending.extend(["human_stop"] if said == "exit" else [])
+        return said or "Signed off."
+
+    cap = trial.count("reply_cap") or NO_CAP
+    extractor, analyst, summariser = (
+        assistant(
+            trial,
+            role,
+            scenario.prompts[role],
+            history,
+            description=scenario.prompts[role].partition("\n")[0],
+            max_consecutive_auto_reply=cap,
+        )
+        for role in ORDER[1:4]
+    )
+    on_send(analyst, hear_ratings)
+    on_send(summariser, lambda reply: summaries.append(reply.get("content") or ""))
+    if trial.options["critic"] == "on":
+        # A nested chat: the group sees only its result, as the analyst's reply.
+        analyst.register_nested_chats(
+            [],
+            trigger=GroupChatManager,
+            reply_func_from_nested_chats=lambda *_: (
+                True,
+                rate_with_critic(trial, contract_text(contract)),
+            ),
+        )
+    router = scripted("router", route, description="Routes the contract once it is summarised.")
+    human = scripted("human", sign_off, description="Signs off a contract with a high risk.")
+
+    group_chat(
+        trial,
+        [extractor, analyst, summariser, router, human],
+        contract_text(contract),
+        hand_off=lambda last: ORDER[ORDER.index(last) + 1],
+        is_over=lambda: bool(ending),
+    )
+    return ending[-1] if ending else "turn_limit"

@@ -1,0 +1,23 @@
+"""A critic loop: the analyst rates the clauses, and revises once if the critic objects."""
+
+from twinrun.conversational.adapter import assistant, chat, on_send, record_steps
+from twinrun.conversational.guard import Message
+from twinrun.replies import approves
+from twinrun.scenarios.contract_review import PROMPTS
+from twinrun.trial import Trial
+
+
+def rate_with_critic(trial: Trial, contract: str) -> str:
+    """The analyst's last ratings."""
+    drafts: list[str] = []
+
+    def is_approval(message: Message) -> bool:
+        return bool(drafts) and message["name"] == "critic" and approves(message["content"])
+
+    rules = PROMPTS["analyst"].partition("\n")[2].rpartition("\n")[0]
+    critic = assistant(trial, "critic", f"{PROMPTS['critic']}\n{rules}\n{PROMPTS['verdict']}")
+    analyst = assistant(trial, "analyst", PROMPTS["analyst"], is_termination_msg=is_approval)
+    on_send(analyst, lambda reply: drafts.append(reply.get("content") or ""))
+    record_steps(trial, critic, analyst)
+    chat(critic, analyst, contract, max_turns=2)
+    return drafts[-1]

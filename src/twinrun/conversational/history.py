@@ -1,0 +1,47 @@
+"""The `history` option: what an agent's calls are sent of the thread."""
+
+from typing import Any
+
+from autogen.agentchat.contrib.capabilities.transform_messages import TransformMessages
+from autogen.agentchat.contrib.capabilities.transforms import MessageHistoryLimiter
+
+from twinrun.clients import ask, opening
+from twinrun.replies import spoken
+from twinrun.trial import COMPACTOR, Trial
+
+SUMMARISE = "Summarise these messages briefly. Keep every fact and number."
+SUMMARY_EVERY = 4  # messages
+
+
+class Summaries:
+    """Replaces all but the task and the latest messages by a summary, renewed now and then."""
+
+    def __init__(self, trial: Trial, keep: int) -> None:
+        self._trial, self._keep = trial, keep
+        self._summary, self._covered = "", 1
+
+    def apply_transform(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        older = messages[self._covered : -self._keep]
+        if len(older) >= SUMMARY_EVERY:
+            said = "\n".join(f"{m.get('name')}: {m.get('content') or ''}" for m in older)
+            self._summary = spoken(
+                ask(self._trial, COMPACTOR, opening(SUMMARISE, self._summary, said))
+            )
+            self._covered += len(older)
+        if self._covered == 1:
+            return messages
+        first = messages[0] | {
+            "content": f"{messages[0]['content']}\n\nSince then: {self._summary}"
+        }
+        return [first, *messages[self._covered :]]
+
+
+def history_for(trial: Trial) -> TransformMessages | None:
+    """One for all agents of a thread, so that a summary is paid once."""
+    keep = int(trial.options["window"])
+    transforms = {
+        "window": MessageHistoryLimiter(max_messages=keep + 1, keep_first_message=True),
+        "summary": Summaries(trial, keep),
+    }
+    chosen = transforms.get(trial.options["history"])
+    return TransformMessages(transforms=[chosen], verbose=False) if chosen else None

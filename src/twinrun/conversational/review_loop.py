@@ -1,0 +1,45 @@
+"""A planner, an author, a runner and a reviewer share one thread until the reviewer approves."""
+
+from functools import partial
+from typing import Any
+
+from twinrun.conversational.adapter import NO_CAP, assistant, on_send, scripted
+from twinrun.conversational.group import group_chat
+from twinrun.conversational.guard import Message
+from twinrun.conversational.history import history_for
+from twinrun.conversational.talk import ReviewTalk
+from twinrun.scenarios.code_loop import ReviewLoop
+from twinrun.trial import StopReason, Trial
+
+
+def run(scenario: ReviewLoop[Any, Any], trial: Trial) -> StopReason:
+    talk, history = ReviewTalk(scenario, trial), history_for(trial)
+    guard, human = talk.guard, trial.options["human"]
+
+    def hear(role: str, reply: Message) -> str | None:
+        talk.hear(role, reply)
+        if role == "reviewer" and (human == "always" or (human == "terminate" and guard.reason)):
+            said = guard.consult_human(reply.get("content") or "")
+            return f"Human: {said}" if said not in ("", "exit") else None
+        return None
+
+    agents = []
+    for role, instructions in talk.instructions.items():
+        cap = trial.count("reply_cap") or NO_CAP
+        agent = assistant(
+            trial,
+            role,
+            instructions,
+            history,
+            description=instructions,
+            max_consecutive_auto_reply=cap,
+        )
+        on_send(agent, partial(hear, role))
+        agents.append(agent)
+    if scenario.checked or trial.options["speaker"] == "handoff":
+        about = f"Checks the {scenario.author}'s latest work."
+        agents.insert(-1, scripted("runner", talk.runner_says, description=about))
+
+    task = scenario.task(trial.input)
+    group_chat(trial, agents, task, hand_off=talk.after, is_over=lambda: bool(guard.reason))
+    return talk.close()

@@ -1,0 +1,41 @@
+"""`spend-report` with registered tools: the model calls them, and a runner executes them."""
+
+from autogen import UserProxyAgent, register_function
+
+from twinrun.conversational.adapter import (
+    NO_CAP,
+    answer_last,
+    assistant,
+    chat,
+    on_send,
+    record_steps,
+)
+from twinrun.conversational.guard import Message, turn_cap
+from twinrun.conversational.talk import CodeTalk
+from twinrun.scenarios.spend_report import SpendReport
+from twinrun.trial import StopReason, Trial
+
+
+def run(scenario: SpendReport, trial: Trial) -> StopReason:
+    talk = CodeTalk(scenario, trial)
+    analyst = assistant(trial, "coder", scenario.prompts["tool_role"])
+    runner = UserProxyAgent(
+        "runner",
+        human_input_mode="NEVER",
+        code_execution_config=False,
+        max_consecutive_auto_reply=trial.count("reply_cap") or NO_CAP,
+        is_termination_msg=lambda message: bool(talk.guard.reason),
+    )
+    for tool in scenario.tools(trial.input):
+        register_function(tool, caller=analyst, executor=runner, description=tool.__doc__)
+    if trial.options["auto_reply"] == "nudge":
+        answer_last(runner, lambda: talk.nudge("no_report"))
+
+    def hear(reply: Message) -> None:
+        talk.hear(reply)
+        talk.guard.work = None  # nothing here runs code
+
+    on_send(analyst, hear)
+    record_steps(trial, runner, analyst)
+    chat(runner, analyst, scenario.brief(trial.input), turn_cap(trial))
+    return talk.guard.reason or "turn_limit"

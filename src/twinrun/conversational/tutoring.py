@@ -1,0 +1,29 @@
+"""`tutoring` as a chat: the thread is the tutor's only memory."""
+
+from twinrun.conversational.adapter import NO_CAP, assistant, chat, on_send, record_steps, scripted
+from twinrun.conversational.guard import Message, turn_cap
+from twinrun.conversational.history import history_for
+from twinrun.scenarios.tutoring import Lesson, Tutoring
+from twinrun.trial import StopReason, Trial
+
+
+def run(scenario: Tutoring, trial: Trial) -> StopReason:
+    lesson: Lesson = trial.input
+    waiting = iter(lesson.messages)
+    replies: list[str] = []
+
+    def hear(reply: Message) -> None:
+        replies.append(reply.get("content") or "")
+        if answer := lesson.answer(replies):
+            trial.hand_in(answer)
+
+    tutor = assistant(trial, "tutor", scenario.prompts["role"], history_for(trial))
+    student = scripted(
+        "student",
+        lambda: next(waiting, None),
+        max_consecutive_auto_reply=trial.count("reply_cap") or NO_CAP,
+    )
+    on_send(tutor, hear)
+    record_steps(trial, student, tutor)
+    chat(student, tutor, lesson.opening(next(waiting)), turn_cap(trial))
+    return "finished" if len(replies) == len(lesson.messages) else "turn_limit"

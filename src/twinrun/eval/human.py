@@ -1,0 +1,56 @@
+"""Who answers when an arm asks a human: the case's script, a recording, or the person here."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+from twinrun.store import Store, TrialId
+from twinrun.trial import NOTE
+
+HUMAN_STEP = f"{NOTE}human"
+AskPerson = Callable[[str], str]
+
+
+class Terminal:
+    """Asks the person one question at a time."""
+
+    def __init__(self, ask: AskPerson) -> None:
+        self._ask, self._turn = ask, asyncio.Lock()
+
+    async def ask(self, question: str) -> str:
+        answer: Future[str] = Future()
+
+        def wait() -> None:
+            answer.set_running_or_notify_cancel()
+            try:
+                answer.set_result(self._ask(question).strip())
+            except (EOFError, OSError, ValueError):
+                answer.set_result("exit")  # nobody is there
+
+        async with self._turn:
+            threading.Thread(target=wait, daemon=True).start()  # so that Ctrl-C need not wait
+            return await asyncio.wrap_future(answer)
+
+
+class Human:
+    def __init__(
+        self,
+        trial: TrialId,
+        script: Sequence[str],
+        terminal: Terminal | None,
+        recording: Store | None,
+    ) -> None:
+        if terminal:
+            steps = recording.steps(trial) if recording else []
+            script = [step.data["said"] for step in steps if step.name == HUMAN_STEP]
+        self._trial, self._script, self._terminal = trial, list(script), terminal
+
+    async def answer(self, shown: str) -> str:
+        if self._script:
+            return self._script.pop(0)
+        if not self._terminal:
+            return ""
+        return await self._terminal.ask(
+            f"\n{self._trial}:\n{shown}\n\nPress Enter to accept, type a reply, or type exit: "
+        )

@@ -1,0 +1,1 @@
+"""A LangGraph graph outside, with an AutoGen conversation inside one node."""

@@ -1,0 +1,21 @@
+import re
+
+from twinrun.clients import ask, opening
+from twinrun.replies import spoken
+from twinrun.scenarios.tutoring import Lesson, Tutoring, stated_number
+from twinrun.trial import StopReason, Trial
+
+
+def run(scenario: Tutoring, trial: Trial) -> StopReason:
+    lesson: Lesson = trial.input
+    earlier, late = lesson.messages[: -lesson.scored], lesson.messages[-lesson.scored :]
+    task = scenario.prompts["all_at_once"].format(earlier="\n".join(earlier), late="\n".join(late))
+    reply = ask(trial, "tutor", opening(scenario.prompts["role"], lesson.opening(task)))
+    trial.step("tutor", {"content": reply})
+    lines = [re.sub(r"^\W{0,3}\d[.)]\s", "", line) for line in spoken(reply).splitlines()]
+    if len(lines) < lesson.scored:
+        lines = re.split(r"(?<=[.!?;,])\s", " ".join(lines))
+    numbers = [number for line in lines if (number := stated_number(line)) != "?"]
+    if numbers:
+        trial.hand_in(" ".join(numbers[-lesson.scored :]))
+    return "finished"
