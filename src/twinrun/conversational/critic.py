@@ -14,8 +14,7 @@ def rate_with_critic(trial: Trial, contract: str) -> str:
     def is_approval(message: Message) -> bool:
         return bool(drafts) and message["name"] == "critic" and approves(message["content"])
 
-    rules = PROMPTS["analyst"].partition("\n")[2].rpartition("\n")[0]
-    critic = assistant(trial, "critic", f"{PROMPTS['critic']}\n{rules}\n{PROMPTS['verdict']}")
+    critic = assistant(trial, "critic", f"{PROMPTS['critic']} {PROMPTS['verdict']}")
     analyst = assistant(trial, "analyst", PROMPTS["analyst"], is_termination_msg=is_approval)
     on_send(analyst, lambda reply: drafts.append(reply.get("content") or ""))
     record_steps(trial, critic, analyst)

@@ -28,7 +28,7 @@ def draw(scenario: Json) -> bytes:
     """One scenario's figures by arm, with 95% intervals, as a PNG."""
     arms = scenario["arms"]
     figure = Figure(figsize=(11, 2.2 + 0.65 * len(arms)), dpi=130, layout="constrained")
-    grid = figure.subplots(2, 3, sharey=True)
+    grid = figure.subplots(2, 3, sharey=True, gridspec_kw={"hspace": 0.12, "wspace": 0.06})
     *panels, agreement, stops = grid.flat
     others = [name for name in arms if name not in ARM_COLOURS]
     colours = [

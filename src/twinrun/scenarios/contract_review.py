@@ -12,14 +12,16 @@ from twinrun.scenarios.base import Case, Input, Origin, Scenario
 from twinrun.scenarios.dice import Dice, generated
 from twinrun.scenarios.files import list_field, text_field
 
+POLICY = (
+    "Routine clauses are low. A cap on liability or termination without cause is medium. Only "
+    "unlimited liability, a ban on competing, or giving up intellectual property is high."
+)
 PROMPTS = {
     "extractor": "You read contracts. For each clause, give its number and a short topic.",
-    "analyst": "You rate the risk of contract clauses.\nhigh: unlimited liability, a ban on "
-    "competing, or giving up intellectual property.\nmedium: a cap on liability, or termination "
-    "without cause.\nlow: anything else.\nReply with each clause's number and its rating: high, "
-    "medium or low. Do not explain.",
+    "analyst": f"You rate the risk of contract clauses. {POLICY} For each clause, reply with its "
+    "number and one word: low, medium or high.",
     "summariser": "You summarise a contract's risks in one sentence.",
-    "critic": "You check risk ratings against the rules.",
+    "critic": f"You check the risk ratings of contract clauses. {POLICY}",
     "verdict": "If all are right, reply with one word: APPROVED. If not, name the wrong one.",
     "clause": "Clause {number}: {text}",
 }

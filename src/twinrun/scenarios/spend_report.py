@@ -20,10 +20,10 @@ from twinrun.scenarios.spend_data import Payments, tidy
 from twinrun.trial import Trial
 
 PROMPTS = {
-    "role": "You analyse spending with Python. Reply with a short program in a Markdown code "
-    "block. Use csv.DictReader, not pandas.",
+    "role": "You analyse spending with Python. Reply with a short script, without functions or "
+    "comments, in a Markdown code block. Use csv.DictReader, not pandas.",
     "task": "spend.csv lists a quarter's payments. Its columns: {columns}.{untidy}\nFind the total "
-    "of {amount}, and the three vendors to cancel: those with the highest spend{kept}.\n\n"
+    "of {amount}, and the three vendors to cancel: those with the highest summed {amount}{kept}.\n\n"
     "The report has two lines:\nTotal: <amount>\nCancel: <three vendors>",
     "untidy": " Skip blank rows, and ignore case and spaces around a {vendor}.",
     "kept": ", leaving out any whose {keep} is yes",
