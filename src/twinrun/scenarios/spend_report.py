@@ -23,8 +23,8 @@ PROMPTS = {
     "role": "You analyse spending with Python. Reply with a short script, without functions or "
     "comments, in a Markdown code block. Use csv.DictReader, not pandas.",
     "task": "spend.csv lists a quarter's payments. Its columns: {columns}.{untidy}\nFind the total "
-    "of {amount}, and the three vendors to cancel: those with the highest summed {amount}{kept}.\n\n"
-    "The report has two lines:\nTotal: <amount>\nCancel: <three vendors>",
+    "of {amount}, and the three vendors to cancel: those with the highest summed {amount}{kept}."
+    "\n\nThe report has two lines:\nTotal: <amount>\nCancel: <three vendors>",
     "untidy": " Skip blank rows, and ignore case and spaces around a {vendor}.",
     "kept": ", leaving out any whose {keep} is yes",
     "by_code": "\n\nWrite a Python program that prints the report.",
