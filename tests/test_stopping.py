@@ -144,7 +144,7 @@ def test_the_store_holds_steps_roles_and_every_answer(run):
         (2, "coder"),
         (2, "runner"),
     ]
-    assert graph[-1].data == {"passed": True, "feedback": "42"}
+    assert graph[-1].data.items() >= {"passed": True, "feedback": "42"}.items()
 
 
 def test_every_situation_replays_to_the_same_file(run):

@@ -87,6 +87,8 @@ def _generate(d: Dice, level: str) -> tuple[Lesson, list[str]]:
     )
 
     def practice() -> str:
+        if level == "easy":
+            return "Can you remember that?"
         return f"What is {d.roll(2, 30)} {d.pick('+*')} {d.roll(2, 9)}?"
 
     messages = [f"I have {count} {thing}. {practice()}" for thing, count in owned.items()]
@@ -97,9 +99,10 @@ def _generate(d: Dice, level: str) -> tuple[Lesson, list[str]]:
         owned[first] -= lost
     late = {
         f"How many {first} do I have?": owned[first],
+        f"How many {second} do I have?": owned[second],
         f"How many {second} and {third} do I have in total?": owned[second] + owned[third],
         f"What are all my {first} worth at the shop's price?": owned[first] * prices[first],
     }
-    asked = list(late)[:2] if level == "easy" else list(late)[1:]
+    asked = list(late)[:2] if level == "easy" else list(late)[2:]
     lesson = Lesson(background=background, messages=(*messages, *asked), scored=len(asked))
     return lesson, [str(late[question]) for question in asked]

@@ -2,6 +2,7 @@ import re
 
 from twinrun.clients import ask, opening
 from twinrun.replies import spoken
+from twinrun.scenarios.numbers import all_numbers
 from twinrun.scenarios.tutoring import Lesson, Tutoring, stated_number
 from twinrun.trial import StopReason, Trial
 
@@ -13,9 +14,9 @@ def run(scenario: Tutoring, trial: Trial) -> StopReason:
     reply = ask(trial, "tutor", opening(scenario.prompts["role"], lesson.opening(task)))
     trial.step("tutor", {"content": reply})
     lines = [re.sub(r"^\W{0,3}\d[.)]\s", "", line) for line in spoken(reply).splitlines()]
-    if len(lines) < lesson.scored:
-        lines = re.split(r"(?<=[.!?;,])\s", " ".join(lines))
     numbers = [number for line in lines if (number := stated_number(line)) != "?"]
+    if len(numbers) < lesson.scored:  # several answers on one line
+        numbers = all_numbers(" ".join(lines))
     if numbers:
         trial.hand_in(" ".join(numbers[-lesson.scored :]))
     return "finished"
