@@ -37,7 +37,7 @@ class Executor:
         asks = guard.reason and self.talk.trial.options["human"] != "never"
         if asks and (said := guard.consult_human(output)) not in ("", "exit"):
             output += f"\n\n{said}"
-        return CodeResult(exit_code=0 if check.passed else 1, output=output)
+        return CodeResult(exit_code=0 if check.passed or check.sound_code else 1, output=output)
 
     def restart(self) -> None:
         """Each execution already starts afresh."""

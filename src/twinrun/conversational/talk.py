@@ -1,5 +1,6 @@
 """What a chat does with each reply, and what its scripted agents say. Imports no framework."""
 
+from dataclasses import replace
 from typing import Any
 
 from twinrun.conversational.guard import Guard, Message
@@ -24,7 +25,7 @@ class CodeTalk:
         check = self.scenario.try_code(self.trial, code)
         self.guard.checked(passed=check.passed)
         asking = f"\n\n{self.nudge()}" if check.passed else ""
-        return Check(check.passed, check.feedback + asking, check.answer)
+        return replace(check, feedback=check.feedback + asking)
 
     def nudge(self, lacking: str = "no_code") -> str:
         """Asks for work or, once there is some that passed, for the stop word."""

@@ -14,6 +14,8 @@ class Check:
     passed: bool
     feedback: str
     answer: str | None
+    sound_code: bool = False
+    """The check failed, but the code is not to blame: its output may only need writing up."""
 
 
 class CodeLoop(Scenario[InputT, ExpectedT]):

@@ -28,7 +28,8 @@ PROMPTS = {
     "untidy": " Skip blank rows, and ignore case and spaces around a {vendor}.",
     "kept": ", leaving out any whose {keep} is yes",
     "by_code": "\n\nWrite a Python program that prints the report.",
-    "incomplete": "{output}\n\nThat is not the report. Fix the program, or write the report.",
+    "incomplete": "{output}\n\nThe report needs the total and exactly three vendors. Fix the "
+    "program, or write the report.",
     "failed": "{output}\n\nFix the program.",
     "no_code": "Send a Python program that prints the report, or the whole report.",
     "stop": "If this is right, send the final report and end your reply with the word TERMINATE.",
@@ -94,7 +95,7 @@ class SpendReport(CodeLoop[Payments, dict[str, Any]]):
         if result.ok and read_report(result.output, given):
             return Check(passed=True, feedback=result.output, answer=result.output)
         feedback = PROMPTS["incomplete" if result.ok else "failed"].format(output=result.output)
-        return Check(passed=False, feedback=feedback.strip(), answer=None)
+        return Check(passed=False, feedback=feedback.strip(), answer=None, sound_code=result.ok)
 
     def tools(self, given: Payments) -> list[Callable[..., str]]:
         def total_spend() -> str:
