@@ -7,7 +7,7 @@ from provider import Reply, error, in_order, in_thread
 
 import twinrun
 from twinrun.eval.plan import make_plan
-from twinrun.eval.shipped import RECORDINGS
+from twinrun.eval.shipped import shipped_settings
 from twinrun.sandbox import backends
 from twinrun.store import Store
 
@@ -25,13 +25,15 @@ def no_sandbox(monkeypatch):
     return remove
 
 
-def test_the_shipped_recording_replays_to_its_own_rows_with_no_sandbox(no_sandbox):
+@pytest.mark.parametrize("folder", shipped_settings(), ids=lambda folder: folder.name)
+def test_a_shipped_recording_replays_to_its_own_rows_with_no_sandbox(folder, no_sandbox):
     no_sandbox()
-    replay, recorded = twinrun.bench(), twinrun.Run(RECORDINGS / "main")
+    held = shipped_settings()[folder]
+    asked = {} if folder.name == "main" else {name: held[name] for name in ("scenarios", "arms")}
+    replay = twinrun.bench(**asked)
     assert replay.summary["complete"] and replay.summary["replies"]["source"] == "replayed"
-    assert len(replay.trials()) == 2 * 16 * 2 * 4
-    assert replay.trials().equals(recorded.trials())
-    with Store.reading(replay.path) as copy, Store.reading(RECORDINGS / "main") as original:
+    assert replay.trials().equals(twinrun.Run(folder).trials())
+    with Store.reading(replay.path) as copy, Store.reading(folder) as original:
         assert copy.meta()["digests"] == original.meta()["digests"]
 
 

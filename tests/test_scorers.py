@@ -93,6 +93,7 @@ def test_a_users_payments(tmp_path):
     (case,) = read_cases(SCENARIOS["spend-report"], cases)
     assert case.expected == {"total": "1011.5", "cancel": ["a", "c", "d"]}
     for broken, message in [
+        ("Vendor;Amount\n", "commas between columns"),
         ("Who,Amount\n", "set 'vendor_column'"),
         (rows + "F,n/a,\n", "'n/a' is not a number"),
         (rows + "F,3,\n", "break the tie"),

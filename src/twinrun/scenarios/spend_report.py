@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
@@ -49,9 +50,13 @@ class SpendReport(CodeLoop[Payments, dict[str, Any]]):
         return generated(self.name, count, seed, spend_data.generate)
 
     def read_case(self, row: Mapping[str, Any], origin: Origin) -> SpendCase:
-        text = read_text(origin.folder / text_field(row, "csv"))
+        text = unicodedata.normalize("NFC", read_text(origin.folder / text_field(row, "csv")))
         try:
             header = next(csv.reader(io.StringIO(text, newline="")), [])
+            if len(header) < 2:
+                raise ValueError(
+                    "its CSV must start with a header, and have commas between columns"
+                )
 
             def column(field: str, *usual: str) -> str:
                 wanted = [tidy(row[field])] if row.get(field) else usual
