@@ -22,8 +22,7 @@ def run(scenario: Tutoring, trial: Trial) -> StopReason:
     lesson: Lesson = trial.input
 
     def tutor(state: State) -> Update:
-        notes = scenario.prompts["notes"].format(notes=" ".join(state.notes))
-        said = f"{notes}\n\n{state.message}" if state.notes else state.message
+        said = " ".join([*state.notes, state.message])
         reply = speak(
             trial, "tutor", state, opening(scenario.prompts["role"], lesson.opening(said))
         )

@@ -14,7 +14,6 @@ from twinrun.scenarios.numbers import exact_number, last_number, marked_number, 
 PROMPTS = {
     "role": "You are a math tutor. Answer the student in one short sentence.",
     "background": "Background: {background}",
-    "notes": "What the student said earlier: {notes}",
     "all_at_once": "The student said:\n{earlier}\n\nAnswer only these, one per line:\n{late}",
 }
 THINGS = ["pencils", "stamps", "marbles", "stickers", "shells", "erasers", "crayons", "magnets"]
