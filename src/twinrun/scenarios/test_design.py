@@ -18,14 +18,13 @@ from twinrun.trial import Trial
 
 MOST_TESTS = 10  # without a cap, listing every value would catch every fault
 PROMPTS = {
-    "planner": "You analyse requirements. In one sentence, name the boundary values to test. "
-    "Someone else writes the test cases, so write no JSON.",
+    "planner": "You analyse requirements. In one sentence, name the boundary values to test.",
     "role": "You design test cases. Reply with a JSON list, and nothing else.",
     "reviewer": "You review test cases. Write no JSON.",
     "verdict": "If they are right and cover each boundary, reply with one word: APPROVED. If not, "
     "name the fault in one sentence.",
-    "task": "{text}\n\nTest the values on both sides of each boundary. Write only the test cases "
-    "needed (at most {most}), as a JSON list like [{example}]",
+    "task": "{text}\n\nTest the values on both sides of each boundary. Write at most {most} test "
+    "cases, as a JSON list like [{example}]",
     "passed": "The list is well formed.",
     "too_many": "Send at most {most} test cases.",
     "malformed": "Each test case needs the fields and types of {example}",
