@@ -10,11 +10,11 @@ from twinrun.graph.driver import run_graph
 from twinrun.graph.nodes import (
     ThreadState,
     Update,
+    gives_up,
     retry_policy,
     retry_unless,
     revision,
     speak,
-    stuck,
 )
 from twinrun.replies import fingerprint, spoken
 from twinrun.scenarios.code_loop import CodeLoop
@@ -49,11 +49,7 @@ def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
         return {"passed": passed, "feedback": feedback, "thread": [("runner", feedback)]}
 
     def stop_reason(state: State) -> StopReason | None:
-        if state.passed:
-            return "finished"
-        if stuck(trial, state.attempts):
-            return "no_progress"
-        return "turn_limit" if len(state.attempts) >= trial.max_turns else None
+        return "finished" if state.passed else gives_up(trial, state.attempts)
 
     builder = StateGraph(State)
     builder.add_node(coder, retry_policy=retry_policy(trial))

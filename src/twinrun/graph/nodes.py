@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from twinrun.clients import ask, opening
 from twinrun.replies import no_progress
-from twinrun.trial import Trial
+from twinrun.trial import StopReason, Trial
 
 Update = dict[str, Any]
 
@@ -53,3 +53,10 @@ def retry_unless(usable: object, trial: Trial) -> None:
 
 def stuck(trial: Trial, fingerprints: list[str]) -> bool:
     return trial.options["no_progress"] == "on" and no_progress(fingerprints)
+
+
+def gives_up(trial: Trial, fingerprints: list[str]) -> StopReason | None:
+    """Why a loop with one model node should not try again."""
+    if stuck(trial, fingerprints):
+        return "no_progress"
+    return "turn_limit" if len(fingerprints) >= trial.max_turns else None

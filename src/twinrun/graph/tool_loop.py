@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from twinrun.clients import complete, opening
 from twinrun.graph.driver import run_graph
-from twinrun.graph.nodes import Update, stuck
+from twinrun.graph.nodes import Update, gives_up
 from twinrun.replies import fingerprint
 from twinrun.scenarios.spend_report import SpendReport
 from twinrun.trial import StopReason, Trial
@@ -47,11 +47,7 @@ def run(scenario: SpendReport, trial: Trial) -> StopReason:
         return {"messages": results or [{"role": "user", "content": scenario.prompts["no_report"]}]}
 
     def stop_reason(state: State) -> StopReason | None:
-        if state.delivered:
-            return "finished"
-        if stuck(trial, state.attempts):
-            return "no_progress"
-        return "turn_limit" if len(state.attempts) >= trial.max_turns else None
+        return "finished" if state.delivered else gives_up(trial, state.attempts)
 
     builder = StateGraph(State)
     builder.add_node(coder)
