@@ -1,10 +1,13 @@
 import json
 import os
+import shlex
+import sys
 
 import pytest
 from provider import Provider
 
 import twinrun
+from twinrun.cli import main
 
 ARMS = ["conversation", "conversation:stop=check", "graph", "single"]
 
@@ -37,6 +40,17 @@ def bench(provider):
         defaults = {"model": "gpt-4o-mini", "base_url": provider.url, "arms": ["single"]}
         defaults |= {"limit": 1, "repeats": 1, "out": "run"}
         return twinrun.bench(*(scenarios or ["math"]), **(defaults | settings))
+
+    return run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["twinrun", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, "".join(capsys.readouterr())
 
     return run
 

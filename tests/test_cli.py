@@ -8,21 +8,9 @@ from pathlib import Path
 import pytest
 from provider import Reply, error
 
-from twinrun.cli import main
 from twinrun.eval.arms import ARMS
 from twinrun.eval.options import OPTIONS
 from twinrun.scenarios import SCENARIOS
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["twinrun", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture
@@ -78,6 +66,10 @@ def test_a_refused_key_exits_3_with_the_cure(cli, live, provider):
         ("bench --replay nowhere", "nowhere is not a run"),
         ("bench --config nowhere.toml", "Cannot read nowhere.toml"),
         ("report .", "is not a run"),
+        ("report nowhere.csv", "Cannot read nowhere.csv"),
+        ("report x.csv --rescore", "holds no answers to score"),
+        ("bench --margin 0.1", "--margin cannot be 0.1"),
+        ("show .", "is not a run"),
     ],
 )
 def test_bad_input_exits_2_with_its_cause_and_writes_nothing(cli, line, message):

@@ -73,6 +73,26 @@ def test_stop_rules_and_caps(math, options, situation, ending):
     ).detail
 
 
+@pytest.mark.parametrize(
+    ("options", "situation", "diagnoses"),
+    [
+        ("stop=substring", "beside code", "premature_stop"),
+        ("stop=exact", "decorated", "repetition missed_stop_word"),
+        ("stop=none", "bare", "repetition stall missed_stop_word"),
+        ("auto_reply=empty", "stall", "repetition stall clarification_loop"),
+        ("reply_cap=2", "endless", "cut_off"),
+        ("history=summary", "endless", "cut_off"),
+    ],
+)
+def test_a_careless_set_up_is_diagnosed(math, options, situation, diagnoses):
+    assert math.row(chat(options), situation).diagnoses == diagnoses
+
+
+def test_summaries_are_coordination(math):
+    assert math.row(chat("history=summary"), "endless").coordination_tokens > 0
+    assert math.row("conversation", "endless").coordination_tokens == 0
+
+
 def test_a_stop_rule_asks_for_its_own_signal(math):
     flag, marker = (
         text_of(math.stored("requests", chat(f"stop={s}"), s)[1]) for s in ("flag", "marker")
@@ -220,6 +240,7 @@ def test_fan_out_and_the_nested_critic(tmp_path):
     played = Played(tmp_path, "contract-review", arms, {"slow": slow, "corrected": corrected})
     _, first, second, _ = played.stored("calls", "graph", "slow")
     assert first.started == second.started and first.role == second.role == "analyst"
+    assert played.row("graph", "slow").sequential_calls == 3
     assert played.ending("graph:fan_out=off", "slow") == (1, 3, "finished")
     assert played.ending("graph:checkpoints=sqlite", "slow") == (1, 4, "finished")
     assert played.ending("conversation", "corrected") == (0, 3, "finished")

@@ -111,6 +111,37 @@ def test_trial_ends_for_the_true_reason(run, case, arm, success, turns, stop_rea
     assert (row.success, row.turns, row.stop_reason) == (success, turns, stop_reason), row.detail
 
 
+@pytest.mark.parametrize(
+    ("case", "arm", "diagnoses"),
+    [
+        *[(case, arm, "") for case in ("plain", "repaired") for arm in ARMS],
+        *[(case, "conversation", "") for case in ("code beside stop", "task ends in\nTERMINATE")],
+        ("courtesy", "conversation", "courtesy_loop"),
+        *[("stall", arm, "repetition clarification_loop") for arm in ARMS[:3]],
+        *[("empty", arm, "stall") for arm in ARMS[:3]],
+        *[("reasoning only", arm, "reasoning_only") for arm in ARMS],
+        *[(case, arm, "repetition") for case in ("tool loop", "unsure") for arm in ARMS[:3]],
+        *[("cycle", arm, "cycle") for arm in ARMS[:3]],
+        *[("never right", arm, "cut_off") for arm in ARMS[:3]],
+        *[("cut off", arm, "truncated_reply") for arm in ARMS],
+        ("gives up", "conversation", "premature_stop"),
+    ],
+)
+def test_the_diagnosis(run, case, arm, diagnoses):
+    assert run.trials().set_index(["case", "arm"]).diagnoses[case, arm] == diagnoses
+
+
+def test_tokens_after_the_answer_and_the_parts_of_all_tokens(run):
+    trials, calls = run.trials(), run.calls()
+    polite = calls.query("case == 'courtesy' and arm == 'conversation' and turn > 1")
+    after = trials.set_index(["case", "arm"]).tokens_after_answer
+    assert after["courtesy", "conversation"] == (polite.input_tokens + polite.output_tokens).sum()
+    assert len(polite) == 4 and after["courtesy", "graph"] == 0
+    parts = trials.loc[:, "instructions_tokens":"coordination_tokens"].sum(axis=1)
+    assert parts.equals(trials.input_tokens + trials.output_tokens)
+    assert len(calls) == trials.calls.sum()
+
+
 def test_a_cut_reply_is_counted_and_named(run):
     cut = run.trials().query("truncated_replies > 0")
     assert set(cut.case) == {"cut off"} and len(cut) == len(ARMS)

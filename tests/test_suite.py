@@ -130,6 +130,20 @@ def test_a_stall_or_a_repeated_tool_call_is_no_progress(runs, name, arm):
     assert set(rows(runs, name, arm, "empty", "unsure", "tool loop").stop_reason) == {"no_progress"}
 
 
+@each_pair
+def test_good_work_gets_no_diagnosis_and_empty_replies_are_a_stall(runs, name, arm):
+    assert set(rows(runs, name, arm, "right", "thinking").diagnoses) == {""}
+    empty = rows(runs, name, arm, "empty")
+    assert all(("stall" in row.diagnoses) == (row.turns > 1) for row in empty.itertuples())
+
+
+@pytest.mark.parametrize(("name", "arm"), LOOPS)
+def test_a_loop_is_diagnosed_on_every_arm(runs, name, arm):
+    assert all("repetition" in found for found in rows(runs, name, arm, "tool loop").diagnoses)
+    for row in rows(runs, name, arm, "courteous").itertuples():
+        assert ("courtesy_loop" in row.diagnoses) == (row.tokens_after_answer > 0)
+
+
 @pytest.mark.parametrize(("name", "arm"), [pair for pair in LOOPS if pair[0] in REVIEWED])
 def test_only_a_whole_verdict_approves(runs, name, arm):
     assert set(rows(runs, name, arm, "rejected").stop_reason) == {"no_progress"}

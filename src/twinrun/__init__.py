@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
-    from twinrun.api import Run, bench
+    from twinrun.api import bench
+    from twinrun.run import Run
 
 __all__ = ["Run", "TwinrunError", "bench"]
 

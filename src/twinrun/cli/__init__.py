@@ -20,6 +20,11 @@ def _option(group: str, metavar: str, text: str, *names: str) -> Any:
     )
 
 
+Margin = Annotated[
+    float | None, _option("Run", "POINTS", "A gap in success that does not matter. Default: 10.")
+]
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"twinrun {version('twinrun')}")
@@ -49,6 +54,9 @@ def bench(
         "Work", "N", "Cases per scenario. Default: 20, or all of a file.")] = None,
     repeats: Annotated[int | None, _option("Work", "K", "Trials per case. Default: 3.")] = None,
     seed: Annotated[int | None, _option("Work", "S", "For cases and sampling. Default: 0.")] = None,
+    same_seed: Annotated[bool | None, _option(
+        "Work", "", "One seed for all repeats, to measure the provider's own noise.",
+        "--same-seed/--no-same-seed")] = None,
     model: Annotated[str | None, _option(
         "Model", "NAME", "Call this model, with the key in OPENAI_API_KEY.")] = None,
     base_url: Annotated[str | None, _option("Model", "URL", "Any OpenAI-compatible API.")] = None,
@@ -72,6 +80,7 @@ def bench(
     retries: Annotated[int | None, _option("Run", "N", "Of a failed call. Default: 5.")] = None,
     sandbox: Annotated[str | None, _option(
         "Run", "KIND", "auto, bubblewrap, landlock, docker or none.")] = None,
+    margin: Margin = None,
     config: Annotated[Path | None, _option("Run", "FILE", "Default: twinrun.toml.")] = None,
 ) -> None:
     """Run the arms on the same cases. With no --model, replay the shipped recording."""
@@ -92,16 +101,47 @@ def bench(
         raise typer.Exit(INCOMPLETE)
 
 
+# fmt: off
 @app.command()
 def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
-    out: Annotated[Path | None, _option("Options", "DIR", "Default: the run's folder.")] = None,
+    run: Annotated[Path, typer.Argument(
+        metavar="RUN|FILE.csv", help="A run's folder, or results with case, arm and success.")],
+    out: Annotated[Path | None, _option(
+        "Run", "DIR", "Default: the run's folder, or FILE-report.")] = None,
+    margin: Margin = None,
+    rescore: Annotated[bool, _option(
+        "Run", "", "Score the stored answers again. With --out, in a copy of the run.", "--rescore"
+    )] = False,
+    sandbox: Annotated[str, _option("Run", "KIND", "For --rescore. Default: auto.")] = "auto",
 ) -> None:
-    """Write a run's report again from its store, with no model call."""
-    from twinrun.api import Run
+    """Write a report from a run's store or from a CSV file, with no model call."""
+    # fmt: on
+    from twinrun.run import Run, rescored
 
-    opened = Run(run)
+    if rescore:
+        run, changed = rescored(run, out, sandbox)
+        console.say(f"Scored again. Trials whose success changed: {len(changed)}.")
+        for trial in changed[:20]:
+            console.say(f"  {trial}")
+    opened = Run(run, margin=margin)
     console.print_summary(opened.summary, opened.write_report(out))
+
+
+# fmt: off
+@app.command()
+def show(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    case: Annotated[str | None, typer.Argument(metavar="[CASE]", help="A case's id.")] = None,
+    arm: Annotated[str | None, _option("Trial", "NAME", "Default: the first.")] = None,
+    repeat: Annotated[int | None, _option("Trial", "N", "Default: the first.")] = None,
+    scenario: Annotated[str | None, _option("Trial", "NAME", "Default: the first.")] = None,
+    sent: Annotated[bool, _option("Trial", "", "Print each request too.", "--sent")] = False,
+) -> None:
+    """Print one trial: its turns, code results, state changes and diagnosis."""
+    # fmt: on
+    from twinrun.cli.showing import show_trial
+
+    show_trial(run, {"scenario": scenario, "case": case, "arm": arm, "repeat": repeat}, sent=sent)
 
 
 @app.command("list")

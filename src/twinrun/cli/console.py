@@ -80,19 +80,26 @@ class Display:
             self._bar.stop()
 
 
+def print_table(cells: list[list[str]]) -> None:
+    header, *rows = ([_CONTROL_CHARACTERS.sub("?", cell) for cell in row] for row in cells)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for place, title in enumerate(header):
+        table.add_column(title, justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    _console().print(table)
+
+
 def print_summary(summary: dict[str, Any], report: Path) -> None:
-    from twinrun.report import tables
+    from twinrun.report import answer, tables
 
     for name, scenario in summary["scenarios"].items():
-        header, *rows = tables.brief(scenario)
         say(f"\n{name}: means per trial (cases: {scenario['cases']})", style="bold")
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for title in header:
-            table.add_column(title, justify="left" if title == "Arm" else "right", overflow="fold")
-        for row in rows:
-            table.add_row(*row)
-        _console().print(table)
-    say(f"\n{summary['replies']['text']}\n{tables.cost_note(summary)}")
+        print_table(tables.brief(scenario))
+        say(f"\n{answer.headline(scenario)}", style="bold")
+        for claim, figures in answer.sentences(scenario, summary["margins"]):
+            say(f"- {claim} {figures}")
+    say(f"\n{summary['replies']['text']}\n{summary['price_note']}")
     for caveat in summary["caveats"]:
         say(caveat, style="yellow")
     say(f"Report: {report}")

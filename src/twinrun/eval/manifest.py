@@ -10,7 +10,7 @@ from yarl import URL
 from twinrun.digest import digest
 from twinrun.errors import TwinrunError
 from twinrun.eval.plan import Plan
-from twinrun.eval.settings import DEFINING, INHERITED, flag
+from twinrun.eval.settings import DEFINING, INHERITED, flag, recorded_settings
 from twinrun.scenarios import find_scenario
 from twinrun.store import Store
 
@@ -68,7 +68,7 @@ def _changes(
     store: Store, settings: dict[str, Any], digests: dict[str, Any], cases: dict[str, list[Any]]
 ) -> list[str]:
     earlier = store.meta()
-    before = earlier["settings"]
+    before = recorded_settings(earlier)
     changes = [
         f"{flag(name)} was {_shown(before[name])} and is now {_shown(settings[name])}"
         for name in (*DEFINING, "base_url")

@@ -59,7 +59,8 @@ class Plan:
     def sampling(self, trial: TrialId) -> dict[str, Any]:
         """What the gateway adds to each request. All arms of a case and repeat get one seed."""
         settings = self.settings
-        seed = int(digest([settings.seed, trial.scenario, trial.case, trial.repeat]), 16) % 2**31
+        repeat = 1 if settings.same_seed else trial.repeat
+        seed = int(digest([settings.seed, trial.scenario, trial.case, repeat]), 16) % 2**31
         optional = {"temperature": settings.temperature, "max_tokens": settings.max_reply_tokens}
         given = {name: value for name, value in optional.items() if value is not None}
         return {"model": self.model, "seed": seed} | given

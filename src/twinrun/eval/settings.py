@@ -25,6 +25,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     limit: Count | None = None
     repeats: Count = 3
     seed: int = 0
+    same_seed: bool = False
     temperature: Annotated[float, Field(ge=0)] | None = None
     max_reply_tokens: Count | None = None
     max_turns: Count = 10
@@ -34,6 +35,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     price: str | None = None
     price_as: str | None = None
     budget: Dollars | None = None
+    margin: Annotated[float, Field(ge=1, le=50)] = 10
     concurrency: Count = 4
     retries: Annotated[int, Field(ge=0, le=100)] = 5
     sandbox: Literal["auto", "bubblewrap", "landlock", "docker", "none"] = "auto"
@@ -48,11 +50,11 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 
 LIMITS = ("max_turns", "max_tokens", "max_cost", "timeout")
 DEFINING = (
-    *("scenarios", "arms", "model", "seed", "temperature", "max_reply_tokens"),
+    *("scenarios", "arms", "model", "seed", "same_seed", "temperature", "max_reply_tokens"),
     *(*LIMITS, "price", "price_as"),
 )
 """Settings that give a run's rows their meaning. A resumed run may not change them."""
-INHERITED = (*DEFINING, "limit", "repeats")
+INHERITED = (*DEFINING, "limit", "repeats", "margin")
 """Settings that a replay takes from its recording."""
 
 
@@ -70,6 +72,13 @@ def validate(values: Mapping[str, Any], file: Path | None = None) -> Settings:
         raise TwinrunError(
             f"{place}{spelt} cannot be {error['input']!r}. {error['msg']}."
         ) from None
+
+
+def recorded_settings(meta: Mapping[str, Any]) -> dict[str, Any]:
+    """A store's settings, with the defaults of any that its release did not have."""
+    stored: dict[str, Any] = meta["settings"]
+    defaults = Settings().model_dump(mode="json", include=set(INHERITED) - stored.keys())
+    return stored | defaults
 
 
 def flag(name: str) -> str:

@@ -1,108 +1,145 @@
-"""A summary's figures as text, worded once for the terminal, Markdown and HTML."""
+"""A summary's tables. The first row is the header; a cell's second line is its small print."""
 
-from twinrun.eval.caveats import price_note
+from twinrun.analysis.advice import pairs_of
+from twinrun.report import words
+from twinrun.report.words import NAMES, PARTS, number, with_span
 from twinrun.store.records import Json
 
 Table = list[list[str]]
-"""The first row is the header."""
-NAMES = {
-    "success": "Success",
-    "turns": "Turns",
-    "tokens": "Tokens",
-    "cost_usd": "Cost",
-    "seconds": "Seconds",
-}
-_BETTER = {
-    "success": "succeeds more often",
-    "turns": "takes fewer turns",
-    "tokens": "uses fewer tokens",
-    "cost_usd": "costs less",
-}
-
-
-def number(metric: str, value: float | None) -> str:
-    if value is None:
-        return "unknown"
-    if metric == "cost_usd":
-        decimals = max(2, 2 - int(f"{value:e}".partition("e")[2]))  # three significant digits
-        return f"${value:,.{decimals}f}"
-    return {"success": f"{value:.0%}", "tokens": f"{value:,.0f}"}.get(metric, f"{value:,.1f}")
-
-
-def cost_note(summary: Json) -> str:
-    return price_note(summary["settings"], summary["price"])
+UNKNOWN, NOT_MEASURED = "unknown", "not measured"
 
 
 def brief(scenario: Json) -> Table:
     table = [["Arm", "Success", "Turns", "Tokens", "Cost", "Finished"]]
     for name, arm in scenario["arms"].items():
-        values = [_figure(arm, metric) for metric in ("success", "turns", "tokens", "cost_usd")]
+        values = [
+            _about(arm, metric) + number(metric, arm["metrics"][metric]["value"])
+            for metric in ("success", "turns", "tokens", "cost_usd")
+        ]
         ended = sum(arm["stop_reasons"].values())
-        table.append([name, *values, f"{arm['stop_reasons'].get('finished', 0)}/{ended}"])
+        finished = f"{arm['stop_reasons'].get('finished', 0)}/{ended}" if ended else UNKNOWN
+        table.append([name, *values, finished])
     return table
 
 
 def figures(scenario: Json) -> Table:
     table = [["Arm", "Trials", *NAMES.values()]]
     for name, arm in scenario["arms"].items():
-        cells = [
-            _figure(arm, metric) + _interval(arm["metrics"][metric], metric) for metric in NAMES
-        ]
-        table.append([name, str(arm["trials"]), *cells])
-    return table
+        cells = [_cell(arm, metric, arm["metrics"][metric]) for metric in NAMES]
+        table.append([name, f"{arm['trials']:,}", *cells])
+    return _without_unknown_columns(table)
 
 
-def repeats_and_stops(scenario: Json) -> Table:
-    table = [["Arm", "Same outcome", "Same answer", "All repeats succeed", "Stop reasons"]]
+def value_for_money(scenario: Json) -> Table:
+    table = [["Arm", "Success", "Cost of 1,000 tasks", "Cost per success", "Tokens per success"]]
     for name, arm in scenario["arms"].items():
-        all_repeats = list(arm["pass_hat_k"].values())[1:] or [None]
-        shares = [arm["agreement"]["success"], arm["agreement"]["answer"], all_repeats[-1]]
-        stops = ", ".join(f"{reason} {count}" for reason, count in arm["stop_reasons"].items())
-        table.append([name, *("not measured" if s is None else f"{s:.0%}" for s in shares), stops])
-    for title, key in (("False approvals", "false_approvals"), ("Human asked", "interventions")):
-        counts = [arm[key] for arm in scenario["arms"].values()]
-        if any(counts) or (key == "false_approvals" and 0 in counts):
-            for row, cell in zip(table, [title, *counts], strict=True):
-                row.append("unknown" if cell is None else str(cell))
-    return table
+        each = [
+            "no success"
+            if arm["metrics"]["success"]["value"] == 0 and arm["metrics"][m]["value"] is not None
+            else _cell(arm, m, arm["per_success"][m])
+            for m in ("cost_usd", "tokens")
+        ]
+        success = _cell(arm, "success", arm["metrics"]["success"])
+        table.append([name, success, _cell(arm, "cost_usd", arm["cost_per_1000"]), *each])
+    return _without_unknown_columns(table)
+
+
+def tails(scenario: Json) -> Table:
+    table = [["Arm", *list(NAMES.values())[1:]]]
+    for name, arm in scenario["arms"].items():
+        table.append([name, *(_tail(metric, tail) for metric, tail in arm["tails"].items())])
+    return _without_unknown_columns(table)
 
 
 def comparisons(scenario: Json) -> Table:
-    pairs: dict[str, list[str]] = {}
-    for c in scenario["comparisons"]:
-        verdict = f"better: {c[c['verdict']]}" if c["verdict"] in ("a", "b") else c["verdict"]
-        cell = f"{_contrast(c)}\n{'no verdict' if 'withheld' in c else verdict}"
-        pairs.setdefault(f"{c['a']} against {c['b']}", []).append(cell)
-    return [["Pair", *NAMES.values()], *([pair, *cells] for pair, cells in pairs.items())]
+    table = [["Pair", *NAMES.values()]]
+    for pair in pairs_of(scenario["comparisons"]):
+        cells = [
+            UNKNOWN if c["value"] is None else f"{words.contrast(c)}\n{words.verdict(c)}"
+            for c in pair.values()
+        ]
+        table.append(["{a} against {b}".format(**pair["success"]), *cells])
+    return _without_unknown_columns(table)
 
 
-def findings(scenario: Json) -> list[str]:
-    """One sentence for each pair of arms that the run tells apart, always with their success."""
-    if not any(arm["metrics"]["success"]["value"] for arm in scenario["arms"].values()):
-        return ["No arm solved a case, so this run favours none."]
-    sentences = []
-    for success in (c for c in scenario["comparisons"] if c["metric"] == "success"):
-        pair = [
-            c for c in scenario["comparisons"] if (c["a"], c["b"]) == (success["a"], success["b"])
+def withheld(scenario: Json) -> list[str]:
+    reasons = {(c["metric"], c["withheld"]): 0 for c in scenario["comparisons"] if "withheld" in c}
+    return [f"No verdict on {NAMES[metric].lower()}: {reason}." for metric, reason in reasons]
+
+
+def token_split(scenario: Json) -> Table:
+    table = [["Arm", *PARTS.values(), "Total"]]
+    for name, arm in scenario["arms"].items():
+        parts = [(arm["token_split"] or {}).get(part) for part in PARTS]
+        amounts = [*parts, arm["metrics"]["tokens"]["value"] if arm["token_split"] else None]
+        table.append([name, *(number("tokens", amount) for amount in amounts)])
+    return _without_unknown_columns(table)
+
+
+def roles(scenario: Json) -> Table:
+    table = [["Arm", "Role or node", "Calls", "Tokens", "Cost"]]
+    for name, arm in scenario["arms"].items():
+        for role, spend in arm["roles"].items():
+            table.append([name, role, *(number(metric, spend[metric]) for metric in spend)])
+    return _without_unknown_columns(table)
+
+
+def growth(scenario: Json) -> Table:
+    table = [["Arm", "First prompt", "Largest prompt", "Longest chain", "Cacheable input"]]
+    for name, arm in scenario["arms"].items():
+        sizes = [turn["input_tokens"] for turn in arm["prompt_by_turn"]]
+        largest = UNKNOWN
+        if sizes:
+            turn = sizes.index(max(sizes))
+            reached = words.counted(arm["prompt_by_turn"][turn]["trials"], "trial")
+            largest = f"{number('tokens', sizes[turn])}\nturn {turn + 1}, {reached}"
+        chain = number("calls", arm["metrics"]["sequential_calls"]["value"])
+        first = number("tokens", sizes[0] if sizes else None)
+        table.append([name, first, largest, chain, number("share", arm["cacheable_share"])])
+    return _without_unknown_columns(table)
+
+
+def endings(scenario: Json) -> Table:
+    table = [["Arm", "Stop reasons", "Runaways", "Diagnoses", "Tokens after the answer"]]
+    table[0] += ["False approvals", "Human asked"]
+    asked = any(arm["interventions"] for arm in scenario["arms"].values())
+    for name, arm in scenario["arms"].items():
+        stops = ", ".join(f"{reason} {count}" for reason, count in arm["stop_reasons"].items())
+        found = ", ".join(f"{words.diagnosis(d)} {n}" for d, n in (arm["diagnoses"] or {}).items())
+        rate = arm["metrics"]["runaway"]
+        bound = f"\nat most {number('runaway', rate['high'])}" * (rate["high"] is not None)
+        counts = (arm["false_approvals"], arm["interventions"] if asked else None)
+        table.append(
+            [
+                *(name, stops or UNKNOWN, number("runaway", rate["value"]) + bound),
+                UNKNOWN if arm["diagnoses"] is None else found or "none",
+                number("tokens", arm["metrics"]["tokens_after_answer"]["value"]),
+                *(UNKNOWN if count is None else str(count) for count in counts),
+            ]
+        )
+    return _without_unknown_columns(table)
+
+
+def determinism(scenario: Json) -> Table:
+    k = max(2, *(len(arm["pass_hat_k"]) for arm in scenario["arms"].values()))
+    table = [["Arm", f"pass^{k}", "Same outcome", "Same answer", "Same path", "Same text"]]
+    table[0] += ["Spread of tokens", "Spread of cost", "First part at"]
+    for name, arm in scenario["arms"].items():
+        shares = [
+            arm["pass_hat_k"].get(str(k)),
+            *arm["agreement"].values(),
+            *arm["spread"].values(),
         ]
-        wins = [
-            f"{success[side]} {_listed(won)} than {success[other]}"
-            for side, other in ("ab", "ba")
-            if (won := [_BETTER[c["metric"]] for c in pair if c["verdict"] == side])
-        ]
-        if wins:
-            caution = {
-                "undecided": "; which succeeds more often is undecided",
-                "equivalent": "; their success is within 10 points",
-            }
-            sentences.append(f"{', but '.join(wins)}{caution.get(success['verdict'], '')}.")
-    return sentences or ["This run shows no difference beyond chance. More cases may."]
+        cells = [NOT_MEASURED if share is None else words.percent(share) for share in shares]
+        table.append([name, *cells, _parting(arm["parting"])])
+    return table
 
 
 def settings(summary: Json) -> Table:
-    given = summary["settings"]
     shown = ("model", "seed", "repeats", "temperature", "max_reply_tokens", "max_turns")
     limits = ("max_tokens", "max_cost", "timeout", "concurrency")
+    if not (given := summary["settings"]):
+        return []
     rows = [
         [name, "not set" if given[name] is None else str(given[name])] for name in shown + limits
     ]
@@ -110,26 +147,31 @@ def settings(summary: Json) -> Table:
     return [["Setting", "Value"], *rows, ["versions", versions]]
 
 
-def _figure(arm: Json, metric: str) -> str:
-    value = arm["metrics"][metric]["value"]
-    estimated = arm["estimated"] and metric in ("tokens", "cost_usd") and value is not None
-    return "~" * estimated + number(metric, value)
+def _about(arm: Json, metric: str) -> str:
+    estimated = arm["estimated"] and metric in ("tokens", "cost_usd")
+    return "~" * (estimated and arm["metrics"][metric]["value"] is not None)
 
 
-def _interval(estimate: Json, metric: str) -> str:
-    if estimate["low"] is None:
-        return ""
-    return f"\n({number(metric, estimate['low'])} to {number(metric, estimate['high'])})"
+def _cell(arm: Json, metric: str, estimate: Json) -> str:
+    return _about(arm, metric) + with_span(metric, estimate, "\n")
 
 
-def _contrast(comparison: Json) -> str:
-    value, low, high = (comparison[name] for name in ("value", "low", "high"))
-    if value is None:
-        return "unknown"
-    if comparison["metric"] == "success":
-        return f"{value * 100:+.0f} points ({low * 100:+.0f} to {high * 100:+.0f})"
-    return f"{value:.2f}x" + ("" if low is None else f" ({low:.2f} to {high:.2f})")
+def _tail(metric: str, tail: Json | None) -> str:
+    if not tail:
+        return UNKNOWN
+    shown_as = "tokens" if metric == "turns" else metric
+    values = " / ".join(number(shown_as, tail[name]) for name in ("p50", "p95", "worst"))
+    return f"{values}\n{tail['worst_case'][:30]} #{tail['worst_repeat']}"
 
 
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+def _parting(parting: Json | None) -> str:
+    if not parting:
+        return NOT_MEASURED
+    parted = f"{sum(parting['by_turn'].values())} of {words.counted(parting['pairs'], 'pair')} part"
+    return f"turn {parting['median_turn']}\n{parted}" if parting["median_turn"] else "never"
+
+
+def _without_unknown_columns(table: Table) -> Table:
+    """Empty if nothing but the names is left."""
+    columns = [column for column in zip(*table, strict=True) if set(column[1:]) - {UNKNOWN}]
+    return [list(row) for row in zip(*columns, strict=True)] if columns[1:] else []

@@ -1,12 +1,6 @@
 """Reads a user's case file: JSON Lines, a JSON list or CSV, gzipped or not."""
 
-import codecs
-import csv
-import gzip
-import io
 import json
-import re
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +8,8 @@ from typing import Any
 
 from twinrun.errors import TwinrunError
 from twinrun.scenarios.base import Case, ExpectedT, InputT, Origin, Scenario
+from twinrun.sheets import Sheet, could_be_grouped, is_sheet, read_text
 
-_GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}[.,]\d{3}\s*")
 Rows = Iterator[tuple[str, object]]
 
 
@@ -62,29 +56,16 @@ def list_field(row: Mapping[str, Any], name: str, *, required: bool = True) -> t
 
 
 def _rows(path: Path) -> Rows:
+    if is_sheet(path):
+        yield from _table_rows(Sheet(path))
+        return
     text = read_text(path)
-    if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
-        yield from _table_rows(path, text)
-    elif text.lstrip().startswith("["):
+    if text.lstrip().startswith("["):
         yield from ((f"item {n}", row) for n, row in enumerate(_parse(path, text, 1), 1))
     else:
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
                 yield f"line {number}", _parse(path, line, number)
-
-
-def read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise TwinrunError(f"{path} is not UTF-8 text. Save it as UTF-8 JSON or CSV.") from None
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise TwinrunError(f"Cannot read {path}: {cause}. Check its path.") from None
 
 
 def _parse(path: Path, text: str, first_line: int) -> Any:
@@ -98,30 +79,11 @@ def _parse(path: Path, text: str, first_line: int) -> Any:
         ) from None
 
 
-def _table_rows(path: Path, text: str) -> Rows:
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
-    header: list[str] = []
-    try:
-        for cells in reader:
-            if not any(cell.strip() for cell in cells):
-                continue
-            if not header:
-                header = cells
-                names = [name.strip().lower() for name in header if name.strip()]
-                if len(set(names)) < len(names):
-                    raise csv.Error("a column's name is used twice")
-            elif delimiter == ";" and (odd := next(filter(_GROUPED.fullmatch, cells), None)):
-                raise TwinrunError(
-                    f"{path}, line {reader.line_num}: {odd.strip()} could be a decimal or a "
-                    "thousands group. Write it without separators, or save the file with commas."
-                )
-            elif any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error("more cells than the header has names")
-            else:
-                yield f"line {reader.line_num}", dict(zip(header, cells, strict=False))
-    except csv.Error as error:
-        raise TwinrunError(
-            f"{path}, line {reader.line_num}: {error}. The first row must name the columns, and a "
-            f"cell that holds {delimiter!r} must be in double quotes."
-        ) from None
+def _table_rows(sheet: Sheet) -> Rows:
+    for line, row in sheet.rows():
+        if sheet.delimiter == ";" and (odd := next(filter(could_be_grouped, row.values()), None)):
+            raise TwinrunError(
+                f"{sheet.path}, line {line}: {odd.strip()} could be a decimal or a thousands "
+                "group. Write it without separators, or save the file with commas."
+            )
+        yield f"line {line}", row

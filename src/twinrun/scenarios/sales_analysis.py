@@ -9,8 +9,9 @@ from twinrun.sandbox import Job, RunCode
 from twinrun.scenarios.base import Case, Input, Origin
 from twinrun.scenarios.code_loop import Check, ReviewLoop
 from twinrun.scenarios.dice import Dice, generated
-from twinrun.scenarios.files import read_text, text_field
+from twinrun.scenarios.files import text_field
 from twinrun.scenarios.numbers import all_numbers, exact_number, same_number
+from twinrun.sheets import read_text
 from twinrun.trial import Trial
 
 PROMPTS = {

@@ -1,7 +1,7 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import astuple
 from decimal import Decimal
@@ -133,9 +133,10 @@ class Store:
     def requests(self, trial: TrialId) -> list[Json]:
         """The request of each of `calls(trial)`."""
         rows = self._db.execute(f"SELECT * FROM calls WHERE trial = {_TRIAL} ORDER BY id", trial)
+        read: dict[int, tuple[int, Json]] = {}
         return [
             json.loads(self._texts.get(row["parameters"]))
-            | {"messages": self._texts.history(row["last_message"])}
+            | {"messages": self._texts.history(row["last_message"], read)}
             for row in rows
         ]
 
@@ -184,6 +185,26 @@ class Store:
             arm: CodeRun(key, occurrence, purpose, Execution(**self._texts.unpack(packed)), seconds)
             for arm, purpose, packed, seconds in rows
         }
+
+    def code_sent(self, trial: TrialId) -> list[str]:
+        """The programs that the arm itself had run."""
+        query = f"SELECT job FROM code_runs WHERE trial = {_TRIAL} AND purpose = 'arm'"
+        return [self._texts.unpack(job)["code"] for (job,) in self._db.execute(query, trial)]
+
+    def set_scores(self, scores: Mapping[TrialId, tuple[bool, list[bool]]]) -> None:
+        """Each trial's success and its answers' scores, all in one transaction."""
+        with self._db:
+            for trial, (success, correct) in scores.items():
+                self._db.execute(
+                    f"UPDATE trials SET success = ? WHERE {_IS_TRIAL}", (success, *trial)
+                )
+                self._db.executemany(
+                    f"UPDATE answers SET correct = ? WHERE position = ? AND trial = {_TRIAL}",
+                    [(score, position, *trial) for position, score in enumerate(correct)],
+                )
+
+    def copy_into(self, other: "Store") -> None:
+        self._db.backup(other._db)
 
     def clear_if_unused(self) -> None:
         """Forgets a run that never got a token from a model, so that a typo costs no folder."""

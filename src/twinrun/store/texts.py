@@ -51,12 +51,16 @@ class Texts:
             )
         return node
 
-    def history(self, node: int) -> list[Json]:
+    def history(self, node: int, read: dict[int, tuple[int, Json]]) -> list[Json]:
+        """`read` keeps the nodes met so far, since a thread's requests share most of theirs."""
         messages = []
         while node:
-            query = "SELECT parent, message FROM messages WHERE id = ?"
-            node, packed = self._db.execute(query, (node,)).fetchone()
-            messages.append(self.unpack(packed))
+            if node not in read:
+                query = "SELECT parent, message FROM messages WHERE id = ?"
+                parent, packed = self._db.execute(query, (node,)).fetchone()
+                read[node] = (parent, self.unpack(packed))
+            node, message = read[node]
+            messages.append(message)
         return messages[::-1]
 
 

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from twinrun.eval.rows import Row
-from twinrun.gateway.prices import HOW_TO_PRICE
-from twinrun.store.records import Json
+from twinrun.analysis.rows import Results, Row
+from twinrun.trial import UNSCORED
 
+FEWEST_CHECKED = 10
 _COUNTED = {
     "truncated_prompts": "Silent truncation is likely in {}: the provider counted fewer input "
     "tokens than the history needs, so it may have dropped messages. That flatters the longer "
@@ -27,56 +27,29 @@ _STOPS = {
 }
 
 
-def provenance(meta: Json, totals: Json) -> Json:
-    model, live, replayed = meta["settings"]["model"], totals["live"], totals["replayed"]
-    recorded = meta["recorded"]["date"] if meta["recorded"] else None
-    if live and replayed:
-        source = "mixed"
-        text = (
-            f"{live} live calls to {model}, and {replayed} replayed from a recording of {recorded}."
-        )
-    elif recorded and not live:
-        source = "replayed"
-        text = f"Replayed: replies recorded from {model} on {recorded}. No model was called."
-    else:
-        source, text = "live", f"Live: replies from {model} at {meta['settings']['base_url']}."
-    return {"source": source, "model": model, "live": live, "replayed": replayed, "text": text}
-
-
-def price_note(settings: Json, price: str | None) -> str:
-    if not price:
-        return f"Cost is unknown, since {settings['model']} has no known price. {HOW_TO_PRICE}"
-    if settings["price_as"]:
-        return (
-            f"Cost is what these tokens would cost at {price}, not what {settings['model']} cost."
-        )
-    return f"Cost is at {price}."
-
-
-def caveats(rows: list[Row], meta: Json, unfinished: int) -> list[str]:
-    notes = []
-    if unfinished:
-        notes.append(f"Partial run: {unfinished} trials are unfinished.")
-    if meta["halted"]:
-        notes.append(meta["halted"])
+def caveats(results: Results) -> list[str]:
+    rows, notes = results.rows, list(results.facts.get("caveats", []))
+    if results.unfinished:
+        notes.insert(0, f"Partial run: {results.unfinished} trials are unfinished.")
     for reason, note in _STOPS.items():
         if stopped := [row for row in rows if row.stop_reason == reason]:
             first = stopped[0]
             detail = first.detail.strip().rpartition("\n")[2] if reason == "crash" else first.detail
-            where = f"{first.scenario}, case {first.case}, {first.arm}"
-            notes.append(f"{note.format(_tally(stopped))} The first ({where}):\n{detail}")
+            where = f" The first ({first.scenario}, case {first.case}, {first.arm}):\n{detail}"
+            notes.append(note.format(_tally(stopped)) + where * bool(detail))
+    if blank := [row for row in rows if row.success is None and row.stop_reason not in UNSCORED]:
+        notes.append(f"No success is given for {_tally(blank)}. These are not scored.")
     for column, note in _COUNTED.items():
         if affected := [row for row in rows if getattr(row, column)]:
             notes.append(note.format(_tally(affected)))
-    notes += meta.get("role_models", [])
-    for name in meta["refused_parameters"]:
-        instead = (
-            "it was sent as max_completion_tokens" if name == "max_tokens" else "no arm sent it"
-        )
-        notes.append(f"The provider refused `{name}`, so from then on {instead}.")
     if any(row.cached_tokens and row.cost_usd for row in rows):
         notes.append(
             "Cost includes discounts for cached input, which other trials may have warmed."
+        )
+    if few := [name for name, cases in results.cases.items() if cases < FEWEST_CHECKED]:
+        notes.append(
+            f"Fewer than {FEWEST_CHECKED} cases in {', '.join(few)}. That is too few for most "
+            "verdicts, and the intervals have not been checked at that size."
         )
     return notes
 

@@ -1,0 +1,1 @@
+"""From trial records to figures, verdicts and diagnoses. Nothing here calls a model."""

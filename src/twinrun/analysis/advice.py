@@ -1,0 +1,72 @@
+"""Turns a scenario's verdicts into a recommendation. Success comes first, then cost."""
+
+from itertools import combinations
+
+from twinrun.analysis.comparisons import price_of
+from twinrun.store.records import Json
+
+WINS = ("succeeds_more", "cheaper_and_as_good")
+
+
+def pairs_of(comparisons: list[Json]) -> list[dict[str, Json]]:
+    """For each pair of arms, its comparisons by metric."""
+    pairs: dict[tuple[str, str], dict[str, Json]] = {}
+    for entry in comparisons:
+        pairs.setdefault((entry["a"], entry["b"]), {})[entry["metric"]] = entry
+    return list(pairs.values())
+
+
+def advise(arms: dict[str, Json], comparisons: list[Json]) -> Json:
+    pairs = [_judge(arms, pair) for pair in pairs_of(comparisons)]
+    beats = {(p["favours"], _other(p)) for p in pairs if p["outcome"] in WINS}
+    ties = {frozenset((p["a"], p["b"])) for p in pairs if p["outcome"] == "equivalent"}
+    unbeaten = [arm for arm in arms if not any((other, arm) in beats for other in arms)]
+    settled = all(frozenset(pair) in ties for pair in combinations(unbeaten, 2)) and all(
+        any((arm, loser) in beats for arm in unbeaten) for loser in arms if loser not in unbeaten
+    )
+    rates = [arm["metrics"]["success"]["value"] for arm in arms.values()]
+    if not any(rates):
+        status = "none_succeeds" if 0 in rates else "nothing_scored"
+    elif len(arms) == 1:
+        status = "one_arm"
+    else:
+        status = "decided" if settled else "undecided"
+    return {
+        "status": status,
+        "recommended": unbeaten if status == "decided" else [],
+        "unbeaten": unbeaten,
+        "pairs": pairs,
+    }
+
+
+def _judge(arms: dict[str, Json], pair: dict[str, Json]) -> Json:
+    success, price = pair["success"], price_of(pair)
+    names = {side: success[side] for side in "ab"}
+    better = names.get(success["verdict"])
+    cheaper = names.get(price["verdict"]) if price else None
+    favours = better or cheaper
+    if price and cheaper and success.get("cheaper_is_no_worse") and _earns(arms, price, cheaper):
+        outcome, favours = "cheaper_and_as_good", cheaper
+    elif better:
+        outcome = "succeeds_more"
+    elif cheaper:
+        outcome = "cheaper_not_shown_as_good"
+    elif success["verdict"] == "equivalent" and (not price or price["verdict"] == "equivalent"):
+        outcome = "equivalent"
+    else:
+        outcome = "undecided"
+    judged = names | {"outcome": outcome, "favours": favours, "basis": price and price["metric"]}
+    if cheaper and pair["tokens"]["verdict"] != pair["cost_usd"]["verdict"] != "undecided":
+        cached = (arms[name]["metrics"]["cached_tokens"]["value"] for name in names.values())
+        judged["may_rest_on_cache"] = any(cached)
+    return judged
+
+
+def _earns(arms: dict[str, Json], price: Json, cheaper: str) -> bool:
+    """Whether it is also cheaper for each success, which an arm that fails early is not."""
+    a, b = (arms[price[side]]["metrics"]["success"]["value"] for side in "ab")
+    return bool(price["value"] * b < a if cheaper == price["a"] else price["value"] * b > a)
+
+
+def _other(pair: Json) -> str:
+    return str(pair["b"] if pair["favours"] == pair["a"] else pair["a"])

@@ -1,0 +1,119 @@
+"""Gives each pair of arms its verdicts, corrected for the number of comparisons in the report."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import combinations
+
+from twinrun.analysis import stats
+from twinrun.analysis.pairing import Evidence, evidence
+from twinrun.analysis.rows import Results
+from twinrun.store.records import Json
+
+COMPARED = ("success", "turns", "tokens", "cost_usd", "seconds")
+RATIO_MARGIN = 0.10
+LOST_TRIALS = "the trials that were not scored could reverse it"
+
+
+@dataclass(frozen=True)
+class _Test:
+    entry: Json
+    evidence: Evidence
+    margin: float
+    """On the contrast's scale."""
+
+
+PValue = Callable[[_Test, Evidence], float]
+
+
+def compare_arms(results: Results, margin: float) -> dict[str, list[Json]]:
+    """`margin` is the difference in success, as a share, that does not matter."""
+    found: dict[str, list[Json]] = {name: [] for name in results.arms}
+    tests, successes = [], []
+    for name, arms in results.grouped().items():
+        for a, b in combinations(arms, 2):
+            pair = {}
+            for metric in COMPARED:
+                shown = evidence(metric, arms[a], arms[b], equal_repeats=results.equal_repeats)
+                entry = {"a": a, "b": b, "metric": metric, **asdict(shown.seen.estimate)}
+                entry |= {"verdict": "undecided", "cases": shown.seen.cases}
+                scaled = margin if metric == "success" else math.log1p(RATIO_MARGIN)
+                pair[metric] = _Test(entry, shown, scaled)
+                found[name].append(entry)
+                if entry["value"] is None:
+                    continue
+                if metric == "seconds" and results.no_time_verdict:
+                    entry["withheld"] = results.no_time_verdict
+                else:
+                    tests.append(pair[metric])
+            price = price_of({metric: test.entry for metric, test in pair.items()})
+            if price and pair["success"].entry["value"] is not None:
+                pair["success"].entry["cheaper"] = "a" if price["value"] < 1 else "b"
+                successes.append(pair["success"])
+    _give_verdicts(tests)
+    _test_the_cheaper_arm(successes)
+    return found
+
+
+def price_of(pair: dict[str, Json]) -> Json | None:
+    """The comparison that says which arm is cheaper: cost or, if that is unknown, tokens."""
+    return next((pair[m] for m in ("cost_usd", "tokens") if pair[m]["value"] is not None), None)
+
+
+def _give_verdicts(tests: list[_Test]) -> None:
+    def different(test: _Test, shown: Evidence) -> float:
+        return shown.different()
+
+    def equivalent(test: _Test, shown: Evidence) -> float:
+        return shown.within(test.margin)
+
+    for test, differs, matches in zip(
+        tests, _corrected(tests, different), _corrected(tests, equivalent), strict=True
+    ):
+        entry = test.entry
+        if differs.holds:
+            higher_is_better = entry["metric"] == "success"
+            entry["verdict"] = "a" if (test.evidence.seen.centre > 0) == higher_is_better else "b"
+        elif matches.holds:
+            entry["verdict"] = "equivalent"
+        elif differs.withheld or matches.withheld:
+            entry["withheld"] = LOST_TRIALS
+        else:
+            sizes = filter(None, (differs.more_cases(), matches.more_cases()))
+            entry["more_cases"] = min(sizes, default=None)
+
+
+def _test_the_cheaper_arm(successes: list[_Test]) -> None:
+    def no_worse(test: _Test, shown: Evidence) -> float:
+        is_a = test.entry["cheaper"] == "a"
+        return shown.above(-test.margin) if is_a else shown.below(test.margin)
+
+    for test, result in zip(successes, _corrected(successes, no_worse), strict=True):
+        implied = test.entry["verdict"] in ("equivalent", test.entry["cheaper"])
+        test.entry["cheaper_is_no_worse"] = result.holds or implied
+        if not (result.holds or implied):
+            test.entry["more_cases_for_no_worse"] = result.more_cases()
+
+
+@dataclass(frozen=True)
+class _Corrected:
+    test: _Test
+    p_value: PValue
+    holds: bool
+    withheld: bool
+    """It would hold, but for the trials that were lost."""
+    level: float
+    """What Holm's method asks of the next test."""
+
+    def more_cases(self) -> int | None:
+        return self.test.evidence.more_cases(lambda e: self.p_value(self.test, e) <= self.level)
+
+
+def _corrected(tests: list[_Test], p_value: PValue) -> list[_Corrected]:
+    holding = stats.holm([p_value(test, test.evidence) for test in tests])
+    seeming = stats.holm([p_value(test, Evidence(test.evidence.seen)) for test in tests])
+    level = stats.ALPHA / max(1, holding.count(False))
+    return [
+        _Corrected(test, p_value, holds, seems and not holds, level)
+        for test, holds, seems in zip(tests, holding, seeming, strict=True)
+    ]

@@ -1,0 +1,117 @@
+"""Reads a run's rows, and the facts that a reader needs beside them."""
+
+from twinrun.analysis.record import Record
+from twinrun.analysis.rows import Results
+from twinrun.eval.settings import recorded_settings
+from twinrun.gateway.prices import HOW_TO_PRICE
+from twinrun.gateway.provider import is_loopback
+from twinrun.store import Store, TrialId
+from twinrun.store.records import Json
+
+
+def read_store(store: Store) -> Results:
+    """Rows are ordered by scenario, case, arm and repeat, whatever order the trials ran in."""
+    meta, outcomes = store.meta(), store.outcomes()
+    settings = recorded_settings(meta)
+    cases = {name: store.cases(name) for name in settings["scenarios"]}
+    planned = [
+        (TrialId(scenario, case, arm, repeat), expected)
+        for scenario, listed in cases.items()
+        for case, _, expected in listed
+        for arm in settings["arms"]
+        for repeat in range(1, settings["repeats"] + 1)
+    ]
+    rows = [
+        Record.read(store, trial, end).row(expected, settings["model"], priced=bool(meta["price"]))
+        for trial, expected in planned
+        if (end := outcomes.get(trial))
+    ]
+    price, spent = " and ".join(meta.get("prices_used", [])) or meta["price"], float(store.spent())
+    replies = _provenance(meta, store.count_calls(replayed=False), store.count_calls(replayed=True))
+    return Results(
+        rows,
+        arms=dict.fromkeys(cases, settings["arms"]),
+        cases={name: len(listed) for name, listed in cases.items()},
+        unfinished=len(planned) - len(rows),
+        no_time_verdict=_no_time_verdict(settings, replies),
+        facts={
+            "replies": replies,
+            "price": price,
+            "price_note": _price_note(settings, price),
+            "spent_usd": spent if price or spent else None,
+            "sampling": _sampling(settings, meta["refused_parameters"]),
+            "caveats": _notes(meta),
+            "date": meta["made"]["date"],
+            "case_file": meta["case_file"],
+            "settings": settings,
+            "versions": meta["made"]["versions"],
+            "digests": meta["digests"],
+        },
+    )
+
+
+def _provenance(meta: Json, live: int, replayed: int) -> Json:
+    model = meta["settings"]["model"]
+    recorded = meta["recorded"]["date"] if meta["recorded"] else None
+    if live and replayed:
+        source = "mixed"
+        text = (
+            f"{live} live calls to {model}, and {replayed} replayed from a recording of {recorded}."
+        )
+    elif recorded and not live:
+        source = "replayed"
+        text = f"Replayed: replies recorded from {model} on {recorded}. No model was called."
+    else:
+        source, text = "live", f"Live: replies from {model} at {meta['settings']['base_url']}."
+    return {"source": source, "model": model, "live": live, "replayed": replayed, "text": text}
+
+
+def _no_time_verdict(settings: Json, replies: Json) -> str | None:
+    if replies["source"] != "live":
+        return "the seconds were recorded under another run's load"
+    if is_loopback(settings["base_url"]) and settings["concurrency"] > 1:
+        return "trials shared a server on this machine; use --concurrency 1 to compare time"
+    return None
+
+
+def _price_note(settings: Json, price: str | None) -> str:
+    if not price:
+        return f"Cost is unknown, since {settings['model']} has no known price. {HOW_TO_PRICE}"
+    if settings["price_as"]:
+        return (
+            f"Cost is what these tokens would cost at {price}, not what {settings['model']} cost."
+        )
+    return f"Cost is at {price}."
+
+
+def _sampling(settings: Json, refused: list[str]) -> Json:
+    temperature = None if "temperature" in refused else settings["temperature"]
+    seeds = "refused" if "seed" in refused else "same" if settings["same_seed"] else "different"
+    if "temperature" in refused:
+        heat = "The provider refused the temperature, so its default held."
+    elif temperature is None:
+        heat = "No temperature was sent, so the provider's default held."
+    else:
+        heat = f"Temperature {temperature:g} was sent."
+    seeding = {
+        "refused": "The provider refused the seed.",
+        "same": "All repeats of a case were sent the same seed, so what differs between them is "
+        "the provider's own noise.",
+        "different": "Each repeat was sent its own seed; --same-seed measures the provider's own "
+        "noise.",
+    }
+    return {"temperature": temperature, "seeds": seeds, "text": f"{heat} {seeding[seeds]}"}
+
+
+def _notes(meta: Json) -> list[str]:
+    notes = [*filter(None, [meta["halted"]]), *meta.get("role_models", [])]
+    for name in meta["refused_parameters"]:
+        instead = (
+            "it was sent as max_completion_tokens" if name == "max_tokens" else "no arm sent it"
+        )
+        notes.append(f"The provider refused `{name}`, so from then on {instead}.")
+    if meta["settings"].get("same_seed") and meta["settings"]["repeats"] > 1:
+        notes.append("Repeats shared a seed, so pass^k and agreement are higher than in real use.")
+    for done in meta.get("rescored", []):
+        notes.append(f"Scored again on {done['date']}; trials changed: {done['changed']}.")
+    return notes

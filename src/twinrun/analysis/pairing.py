@@ -1,0 +1,82 @@
+"""Pairs two sets of trials by case, allowing for what lost trials could hide."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
+
+from twinrun.analysis import stats
+from twinrun.analysis.rows import Row
+
+SHARES = ("success", "runaway")
+"""Metrics that are compared by their difference. Amounts are compared by their ratio."""
+MOST_CASES = 1_000_000
+Cells = dict[tuple[str, int], float | None]
+"""One arm's value for each case and repeat; None where the trial was lost."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A contrast, and any others that lost trials could have made of it. The worst p counts."""
+
+    seen: stats.Contrast
+    possible: tuple[stats.Contrast, ...] = ()
+
+    def above(self, bound: float) -> float:
+        """Doubled, so that it is below 5% just when the 95% interval is clear of `bound`."""
+        return min(1, 2 * max(c.p_above(bound) for c in (self.seen, *self.possible)))
+
+    def below(self, bound: float) -> float:
+        return min(1, 2 * max(c.p_below(bound) for c in (self.seen, *self.possible)))
+
+    def different(self) -> float:
+        return min(self.above(0), self.below(0))
+
+    def within(self, margin: float) -> float:
+        return max(self.above(-margin), self.below(margin))
+
+    def more_cases(self, settles: Callable[["Evidence"], bool]) -> int | None:
+        """Roughly how many further cases would settle a question, if the estimate is the truth."""
+        if not self.seen.testable:
+            return None
+        sizes = range(self.seen.cases + 1, MOST_CASES)
+        more = 1 + bisect_left(sizes, True, key=lambda n: settles(Evidence(self.seen.grown(n))))
+        step = 10 ** max(0, len(str(more)) - 2)
+        return math.ceil(more / step) * step if more <= len(sizes) else None
+
+
+def evidence(metric: str, a: list[Row], b: list[Row], *, equal_repeats: bool = True) -> Evidence:
+    cells = [{(row.case, row.repeat): row.measure(metric) for row in arm} for arm in (a, b)]
+    for own, other in (cells, cells[::-1]):
+        has_case = {case for case, _ in own}
+        own |= {k: None for k in other if k not in own and (equal_repeats or k[0] not in has_case)}
+    seen = _contrast(metric, *cells)
+    values = [value for arm in cells for value in arm.values()]
+    if None not in values or seen.estimate.value is None:
+        return Evidence(seen)
+    known = [value for value in values if value is not None]
+    low, high = (0, 1) if metric in SHARES else (min(known), max(known))
+    fillings = (map(_filled, cells, extremes) for extremes in ((low, high), (high, low)))
+    return Evidence(seen, tuple(_contrast(metric, *filled) for filled in fillings))
+
+
+def _filled(cells: Cells, extreme: float) -> Cells:
+    return {key: extreme if value is None else value for key, value in cells.items()}
+
+
+def _contrast(metric: str, a: Cells, b: Cells) -> stats.Contrast:
+    lost = {key for arm in (a, b) for key, value in arm.items() if value is None}
+    means_a, means_b = _case_means(a, lost), _case_means(b, lost)
+    shared = [case for case in means_a if case in means_b]
+    compare = stats.difference if metric in SHARES else stats.ratio
+    return compare([means_a[case] for case in shared], [means_b[case] for case in shared])
+
+
+def _case_means(cells: Cells, lost: set[tuple[str, int]]) -> dict[str, float]:
+    values = defaultdict(list)
+    for key, value in cells.items():
+        if value is not None and key not in lost:
+            values[key[0]].append(value)
+    return {case: fmean(repeats) for case, repeats in values.items()}

@@ -1,0 +1,119 @@
+"""What analysis works on: one row for each finished trial, from a store or from a CSV file."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from decimal import Decimal
+from typing import get_args
+
+from twinrun.store import TrialId
+from twinrun.store.records import Json
+from twinrun.trial import StopReason
+
+LIMITS = ("turn_limit", "token_limit", "cost_limit", "timeout", "context_overflow")
+"""Stop reasons of a runaway: a trial that did not end until a limit ended it."""
+TOKEN_PARTS = ("instructions", "task", "history", "new_input", "reply", "coordination")
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What is kept of a trial's exchanges. In `path` and `replies`, parallel calls are sorted."""
+
+    path: tuple[str, ...]
+    replies: tuple[str, ...]
+    """A digest of each."""
+    prompt_sizes: tuple[int, ...]
+    spend: dict[str, tuple[int, int, Decimal | None]]
+    """By role: calls, tokens and cost."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """The columns of trials.csv, in order, then three that stay out of it. None is unknown."""
+
+    scenario: str
+    case: str
+    arm: str
+    repeat: int
+    success: int | None
+    turns: int | None = None
+    calls: int | None = None
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost_usd: Decimal | None = None
+    seconds: float | None = None
+    stop_reason: str | None = None
+    steps: int | None = None
+    model: str | None = None
+    estimated_calls: int | None = None
+    reconciled_calls: int | None = None
+    truncated_replies: int | None = None
+    truncated_prompts: int | None = None
+    interventions: int | None = None
+    false_approval: int | None = None
+    diagnoses: str | None = None
+    tokens_after_answer: int | None = None
+    sequential_calls: int | None = None
+    cacheable_tokens: int | None = None
+    instructions_tokens: int | None = None
+    task_tokens: int | None = None
+    history_tokens: int | None = None
+    new_input_tokens: int | None = None
+    reply_tokens: int | None = None
+    coordination_tokens: int | None = None
+    answer: str | None = None
+    detail: str = ""
+    trace: Trace | None = None
+
+    @property
+    def id(self) -> TrialId:
+        return TrialId(self.scenario, self.case, self.arm, self.repeat)
+
+    @property
+    def tokens(self) -> int | None:
+        sent, received = self.input_tokens, self.output_tokens
+        return None if sent is None or received is None else sent + received
+
+    @property
+    def runaway(self) -> bool | None:
+        return self.stop_reason in LIMITS if self.stop_reason in get_args(StopReason) else None
+
+    def measure(self, metric: str) -> float | None:
+        """None if it is unknown, or if the trial was not scored."""
+        value = None if self.success is None else getattr(self, metric)
+        return None if value is None else float(value)
+
+
+CSV_COLUMNS = [column.name for column in fields(Row)][:-3]
+
+
+@dataclass(frozen=True)
+class Results:
+    rows: list[Row]
+    arms: dict[str, list[str]]
+    """By scenario, in the order to show them."""
+    cases: dict[str, int]
+    facts: Json = field(default_factory=dict)
+    """The keys of summary.json that say where the rows came from."""
+    unfinished: int = 0
+    no_time_verdict: str | None = None
+    """Why these seconds cannot be compared, if they cannot."""
+    equal_repeats: bool = True
+    """Whether every arm was to run every repeat, so that a missing row is a lost trial."""
+
+    def grouped(self) -> dict[str, dict[str, list[Row]]]:
+        groups: dict[str, dict[str, list[Row]]] = {
+            scenario: {arm: [] for arm in arms} for scenario, arms in self.arms.items()
+        }
+        for row in self.rows:
+            groups[row.scenario][row.arm].append(row)
+        return groups
+
+
+def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    cases = defaultdict(list)
+    for row in rows:
+        cases[row.case].append(row)
+    return dict(cases)

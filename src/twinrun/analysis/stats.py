@@ -1,0 +1,173 @@
+"""Intervals and tests. Each takes one value per case: the mean of that case's repeats.
+
+`benchmarks/intervals.py` holds the simulation that chose these methods.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from scipy.special import betaincinv, stdtr, stdtrit
+
+ALPHA = 0.05
+POWER_Z = 0.84  # the normal quantile for 80% power
+Values = Sequence[float]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class End:
+    """How one end of an interval allows for the cases that a small sample lacks."""
+
+    pseudo_cases: tuple[float, ...] = ()
+    """Each as its distance from the centre."""
+    design_effect: float = 1
+    """Divides the degrees of freedom."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A t statistic for a difference, or for the log of a ratio."""
+
+    estimate: Estimate
+    cases: int = 0
+    centre: float = 0
+    squares: float = 0
+    differing: float = 0
+    lower: End = End()
+    upper: End = End()
+    handicap: float = 0
+
+    @property
+    def testable(self) -> bool:
+        return self.cases > 1 and self.estimate.low is not None
+
+    def p_above(self, bound: float) -> float:
+        """The one-sided p-value for "the truth is above `bound`", on the scale of `centre`."""
+        return self._p(bound, self.lower, 1)
+
+    def p_below(self, bound: float) -> float:
+        return self._p(bound, self.upper, -1)
+
+    def ends(self) -> tuple[float, float]:
+        low, high = (
+            centre + sign * float(stdtrit(freedom, 1 - ALPHA / 2)) * error
+            for sign, end in ((-1, self.lower), (1, self.upper))
+            for centre, error, freedom in [self._t(end)]
+        )
+        return low, high
+
+    def grown(self, cases: int) -> "Contrast":
+        """What a sample of this size would at least show, four times in five, at this truth."""
+        factor = cases / self.cases
+        squares, differing = self.squares * factor, self.differing * factor
+        return replace(self, cases=cases, squares=squares, differing=differing, handicap=POWER_Z)
+
+    def _t(self, end: End) -> tuple[float, float, float]:
+        n = self.cases + len(end.pseudo_cases)
+        shift = sum(end.pseudo_cases) / n
+        squares = self.squares + sum(distance**2 for distance in end.pseudo_cases) - n * shift**2
+        error = math.sqrt(max(squares, 0) / (n - 1) / n)
+        return self.centre + shift, error, max(1, (self.cases - 1) / end.design_effect)
+
+    def _p(self, bound: float, end: End, sign: int) -> float:
+        if not self.testable:
+            return 1
+        centre, error, freedom = self._t(end)
+        t = sign * (centre - bound) / max(error, 1e-12) - self.handicap
+        # t is overconfident on a few equal values, so no p falls below what a sign test could give.
+        floor = math.exp2(-(self.cases if bound else self.differing))
+        return max(float(stdtr(freedom, -t)), floor)
+
+
+def proportion(values: Values) -> Estimate:
+    """Clopper and Pearson's interval on an effective sample size, after Korn and Graubard.
+
+    That size is the number of cases if their repeats always agree, and more if they do not.
+    """
+    if not values:
+        return Estimate()
+    n, value = len(values), fmean(values)
+    # Half a case that always fails and half a case that always succeeds keep the variance above 0.
+    mean, square = (sum(values) + 0.5) / (n + 1), (sum(v * v for v in values) + 0.5) / (n + 1)
+    size = n * mean * (1 - mean) / (square - mean**2)
+    hits, misses = value * size, (1 - value) * size
+    low = float(betaincinv(hits, misses + 1, ALPHA / 2)) if hits else 0
+    high = float(betaincinv(hits + 1, misses, 1 - ALPHA / 2)) if misses else 1
+    return Estimate(value, low, high)
+
+
+def amount(values: Values) -> Estimate:
+    """The mean of a positive, skewed amount: its ratio to a constant."""
+    return ratio(values, [1] * len(values)).estimate
+
+
+def difference(a: Values, b: Values) -> Contrast:
+    """Paired t on a - b, with one pseudo-case each way so that agreement is not certainty."""
+    gaps = [x - y for x, y in zip(a, b, strict=True)]
+    if len(gaps) < 2:
+        return Contrast(Estimate(gaps[0], -1, 1) if gaps else Estimate(), len(gaps))
+    n, value = len(gaps), fmean(gaps)
+    end = End((-1 - value, 1 - value))
+    squares = sum((gap - value) ** 2 for gap in gaps)
+    found = Contrast(Estimate(), n, value, squares, _differing(a, b), end, end)
+    low, high = found.ends()
+    return replace(found, estimate=Estimate(value, max(-1, low), min(1, high)))
+
+
+def ratio(a: Values, b: Values) -> Contrast:
+    """Paired t on the log of mean(a) / mean(b), by the delta method, widened for skew.
+
+    A small sample usually lacks the tail, so each end counts its most extreme case twice. Its
+    degrees of freedom shrink by Kish's design effect of the arm whose tail would move it.
+    """
+    n = len(a)
+    if not n or not any(b):
+        return Contrast(Estimate(), n)
+    mean_a, mean_b = fmean(a), fmean(b)
+    value = mean_a / mean_b
+    if n < 2 or not value:
+        return Contrast(Estimate(value), n)
+    pulls = [x / mean_a - y / mean_b for x, y in zip(a, b, strict=True)]
+    found = Contrast(
+        Estimate(),
+        cases=n,
+        centre=math.log(value),
+        squares=sum(pull**2 for pull in pulls),
+        differing=_differing(a, b),
+        lower=End((min(pulls),), fmean((y / mean_b) ** 2 for y in b)),
+        upper=End((max(pulls),), fmean((x / mean_a) ** 2 for x in a)),
+    )
+    low, high = (value * math.exp(end - found.centre) for end in found.ends())
+    return replace(found, estimate=Estimate(value, low, high))
+
+
+def holm(p_values: Values, alpha: float = ALPHA) -> list[bool]:
+    """Which tests reject, with a chance of at most `alpha` of any false rejection among them."""
+    rejected = [False] * len(p_values)
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        if p_values[index] > alpha / (len(p_values) - rank):
+            break
+        rejected[index] = True
+    return rejected
+
+
+def pass_hat_k(successes: int, repeats: int, k: int) -> float:
+    """The unbiased estimate of the chance that k repeats of one case all succeed."""
+    return math.comb(successes, k) / math.comb(repeats, k)
+
+
+def percentile(values: Values, share: float) -> float:
+    """By nearest rank, so that it is a value that a trial really had."""
+    return sorted(values)[math.ceil(round(share * len(values), 9)) - 1]
+
+
+def _differing(a: Values, b: Values) -> int:
+    return sum(not math.isclose(x, y, abs_tol=1e-15) for x, y in zip(a, b, strict=True))

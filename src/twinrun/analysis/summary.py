@@ -1,0 +1,37 @@
+"""summary.json: a pure function of a run's rows and of the facts about it."""
+
+from twinrun.analysis.advice import advise
+from twinrun.analysis.caveats import caveats
+from twinrun.analysis.comparisons import RATIO_MARGIN, compare_arms
+from twinrun.analysis.figures import arm_figures
+from twinrun.analysis.matching import matched_gaps
+from twinrun.analysis.rows import Results
+from twinrun.store.records import Json
+
+FORMAT = 1
+
+
+def summarise(results: Results, margin_points: float) -> Json:
+    margin = margin_points / 100
+    comparisons = compare_arms(results, margin)
+    planned = len(results.rows) + results.unfinished
+    scored = sum(row.success is not None for row in results.rows)
+    scenarios = {}
+    for name, rows in results.grouped().items():
+        arms = {arm: arm_figures(arm_rows) for arm, arm_rows in rows.items()}
+        scenarios[name] = {
+            "cases": results.cases[name],
+            "advice": advise(arms, comparisons[name]),
+            "arms": arms,
+            "comparisons": comparisons[name],
+            "matched": matched_gaps(rows),
+        }
+    return {
+        "format": FORMAT,
+        "complete": scored == planned,
+        "trials": {"planned": planned, "scored": scored, "unfinished": results.unfinished},
+        **results.facts,
+        "caveats": caveats(results),
+        "margins": {"success": margin, "ratio": RATIO_MARGIN},
+        "scenarios": scenarios,
+    }

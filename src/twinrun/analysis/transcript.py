@@ -1,0 +1,103 @@
+"""One trial as a reader follows it: the task, each turn, and what happened between turns."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+
+from twinrun.analysis.exchanges import INSTRUCTING, Exchange, Message
+from twinrun.analysis.record import Record
+from twinrun.store import Step
+from twinrun.store.records import Json
+from twinrun.trial import NOTE
+
+_MESSAGE_FIELDS = {"content", "tool_calls"}
+_UNSHOWN_STATE = {"thread", "attempts"}  # copies of the replies, and digests of them
+
+
+def transcript(record: Record) -> Json:
+    """`entries` are of the kinds turn, failure, message, state, note and answer."""
+    first = next((exchange for exchange in record.exchanges if not exchange.coordinates), None)
+    task = [m.text for m in first.sent if m.role not in INSTRUCTING] if first else []
+    return {
+        "task": "\n\n".join(task),
+        "entries": list(_entries(record, set(task))),
+        "answer": record.answer,
+        "answered_at": record.answered_at,
+        "tokens_after_answer": record.tokens_after_answer,
+        "detail": record.outcome.detail,
+        "diagnoses": [
+            {"name": name, **found._asdict()} for name, found in record.diagnoses.items()
+        ],
+    }
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _entries(record: Record, task: set[str]) -> Iterator[Json]:
+    replies = {_content(exchange) for exchange in record.exchanges if exchange.call.reply}
+    speakers = {exchange.role for exchange in record.exchanges}
+    after: dict[int, list[Json]] = defaultdict(list)
+    for step in record.steps:
+        echoes = step.data.keys() <= _MESSAGE_FIELDS and (
+            step.name in speakers or (not step.turn and step.data.get("content") in task)
+        )
+        if not echoes:
+            after[step.turn].append(_step(step, replies if step.name in speakers else set()))
+    latest = None
+    for answer in record.answers:
+        if answer.text != latest:
+            after[answer.turn].append(
+                {"kind": "answer", "text": answer.text, "correct": answer.correct}
+            )
+        latest = answer.text
+    yield from after.pop(0, [])
+    threads: dict[str, list[Message]] = {}
+    for exchange in record.exchanges:
+        if not exchange.call.reply:
+            yield _call(exchange) | {"kind": "failure", "text": exchange.call.error or "Timed out."}
+            continue
+        yield _turn(exchange, threads.get(exchange.role, []))
+        threads[exchange.role] = exchange.sent
+        yield from after.pop(exchange.turn, [])
+    for rest in after.values():
+        yield from rest
+
+
+def _call(exchange: Exchange) -> Json:
+    usage = exchange.call.usage
+    return {"role": exchange.role, "input": usage.input, "output": usage.output}
+
+
+def _turn(exchange: Exchange, sent_before: list[Message]) -> Json:
+    same = (a == b for a, b in zip(exchange.sent, sent_before, strict=False))
+    kept = [*same, False].index(False)
+    message = exchange.message
+    return _call(exchange) | {
+        "kind": "turn",
+        "turn": exchange.turn,
+        "seconds": round(exchange.call.seconds, 2),
+        "text": exchange.reply,
+        "reasoning": as_text(message.get("reasoning_content") or message.get("reasoning") or ""),
+        "truncated": exchange.truncated,
+        "kept": kept,
+        "sent": [[m.name or m.role, m.text] for m in exchange.sent[kept:]],
+    }
+
+
+def _step(step: Step, replies: set[str]) -> Json:
+    if step.data.keys() <= _MESSAGE_FIELDS and step.data and not step.name.startswith(NOTE):
+        text = "\n".join(as_text(value) for value in step.data.values() if value)
+        return {"kind": "message", "role": step.name, "text": text}
+    changes = [
+        [name, "(the reply)" if isinstance(value, str) and value in replies else as_text(value)]
+        for name, value in step.data.items()
+        if name not in _UNSHOWN_STATE
+    ]
+    kind = "note" if step.name.startswith(NOTE) else "state"
+    return {"kind": kind, "role": step.name.removeprefix(NOTE), "changes": changes}
+
+
+def _content(exchange: Exchange) -> str:
+    return as_text(exchange.message.get("content") or "")

@@ -1,0 +1,94 @@
+"""Prints trials in the terminal."""
+
+import textwrap
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+
+from twinrun.analysis.record import Record
+from twinrun.analysis.transcript import as_text, transcript
+from twinrun.cli.console import say
+from twinrun.errors import TwinrunError
+from twinrun.report import words
+from twinrun.run import open_run
+from twinrun.store import TrialId
+from twinrun.store.records import Json
+
+MOST_CHOICES = 8
+
+
+def show_trial(path: Path, wanted: dict[str, str | int | None], *, sent: bool) -> None:
+    """The first trial that fits `wanted`, which has the fields of a trial's id."""
+    with open_run(path) as store:
+        finished = {trial: end for trial, end in store.outcomes().items() if end}
+        arms = store.meta()["settings"]["arms"]
+        trial, *others = sorted(_fitting(list(finished), wanted), key=lambda t: arms.index(t.arm))
+        record = Record.read(store, trial, finished[trial])
+        expected = next(
+            truth for case, _, truth in store.cases(trial.scenario) if case == trial.case
+        )
+    story, outcome = transcript(record), record.outcome
+    say(str(trial), style="bold")
+    _block("Task", story["task"])
+    for entry in story["entries"]:
+        for title, text in _blocks(entry, sent=sent):
+            _block(title, text)
+    _block("Expected", as_text(expected))
+    score = {True: "Succeeded", False: "Failed", None: "Not scored"}[outcome.success]
+    tokens = sum(exchange.tokens for exchange in record.exchanges)
+    totals = f"{words.counted(outcome.turns, 'turn')}, {tokens:,} tokens"
+    _block(f"{score}: {totals}, stop reason {outcome.stop_reason}", outcome.detail or None)
+    if after := story["tokens_after_answer"]:
+        say(f"{after:,} tokens came after the final answer, at turn {story['answered_at']}.")
+    for found in story["diagnoses"]:
+        turns = ", ".join(map(str, found["turns"]))
+        say(f"{words.diagnosis(found['name'])} (turn {turns}): {found['evidence']}", style="yellow")
+    if others:
+        say(f"\n{len(others):,} more fit. Choose with CASE, --arm, --repeat and --scenario.")
+
+
+def _fitting(trials: list[TrialId], wanted: dict[str, str | int | None]) -> list[TrialId]:
+    if not trials:
+        raise TwinrunError("This run has no finished trial. Resume it with its bench command.")
+    for field, value in wanted.items():
+        choices = list(dict.fromkeys(str(getattr(trial, field)) for trial in trials))
+        if value is not None and str(value) not in choices:
+            closest = get_close_matches(str(value), choices, MOST_CHOICES, cutoff=0)
+            more = ", ..." * (len(choices) > MOST_CHOICES)
+            raise TwinrunError(
+                f"No finished trial has the {field} {value!r}. "
+                f"Choose from: {', '.join(closest)}{more}."
+            )
+        trials = [trial for trial in trials if value in (None, getattr(trial, field))]
+    return trials
+
+
+def _blocks(entry: Json, *, sent: bool) -> Iterator[tuple[str, str | None]]:
+    match entry["kind"]:
+        case "turn":
+            title = "Turn {turn}: {role} ({input:,} tokens in, {output:,} out, {seconds} s)"
+            if sent:
+                kept = f", after the first {entry['kept']} of its last request" * bool(
+                    entry["kept"]
+                )
+                messages = (f"[{role}] {text}" for role, text in entry["sent"])
+                yield f"Sent to the {entry['role']}{kept}", "\n".join(messages)
+            if entry["reasoning"]:
+                yield "Reasoning", entry["reasoning"]
+            yield title.format(**entry), entry["text"]
+        case "message":
+            yield entry["role"], entry["text"]
+        case "failure":
+            yield f"Failed call: {entry['role']}", entry["text"]
+        case "answer":
+            score = {True: "right", False: "wrong", None: "not scored"}[entry["correct"]]
+            yield f"Handed in an answer: {score}", entry["text"]
+        case kind:
+            changes = "\n".join(f"{name} = {value}" for name, value in entry["changes"])
+            yield f"{kind.title()}: {entry['role']}", changes or None
+
+
+def _block(title: str, text: str | None) -> None:
+    say(f"\n{title}", style="bold")
+    if text is not None:
+        say(textwrap.indent(text.replace("\r\n", "\n") or "(empty)", "  "))

@@ -1,0 +1,38 @@
+"""Fills the templates. Users' and models' text is escaped for the format that it goes into."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+
+from twinrun.report import answer, bars, command, tables, words
+
+
+def render(template: str, **values: object) -> str:
+    return environment().get_template(template).render(values)
+
+
+@cache
+def environment() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("twinrun.report"),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"md": words.markdown, "fenced": words.fenced, "sha256": _sha256}
+    templates.globals |= {"answer": answer, "bars": bars, "command": command, "tables": tables}
+    templates.globals |= {"words": words, "asset": _asset}
+    return templates
+
+
+def _asset(name: str) -> str:
+    return files("twinrun.report").joinpath("templates", name).read_text(encoding="utf-8")
+
+
+def _sha256(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
