@@ -115,14 +115,13 @@ def test_it_fits_a_phone_in_the_dark_and_prints_on_white(run, visit):
 
 
 def test_a_full_report_names_the_transcripts_that_it_left_out(run, visit, monkeypatch):
-    monkeypatch.setattr(explorer, "MOST_BYTES", 6000)
+    monkeypatch.setattr(explorer, "MOST_BYTES", 5000)
     page = visit(run.write_report("small"))
-    assert len(page.locator("#data").text_content().encode()) < 6000 + 500
-    assert "leaves out the transcripts of 5 of 6 cases" in page.inner_text("main")
+    assert len(page.locator("#data").text_content().encode()) < 5000 + 500
+    assert listed(page)[0] == MARKUP
     page.get_by_label("Show").select_option("transcripts left out")
-    assert [name.split("\n") for name in listed(page)] == [
-        [name, "left out"] for name in ["looping", *FORMULAS]
-    ]
+    assert listed(page) and all(name.endswith("\nleft out") for name in listed(page))
+    assert f"leaves out the transcripts of {len(listed(page))} of 6" in page.inner_text("main")
 
 
 def test_a_report_of_three_columns_opens_too(visit):

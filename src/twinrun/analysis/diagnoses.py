@@ -12,6 +12,7 @@ from twinrun.analysis.said import Said
 from twinrun.replies import STOP_WORD
 
 _FAILURE = re.compile(r"execution failed|^Traceback|^\w*Error\b|\btests? failed\b", re.I | re.M)
+_ASKS_FOR_STOP = re.compile(rf"\b(?i:say|reply|respond|write|word)\b[^.\n]{{0,40}}{STOP_WORD}")
 
 
 class Finding(NamedTuple):
@@ -87,7 +88,7 @@ def _missed_stop_word(ending: Ending) -> Iterator[Finding]:
         return  # which says the same, and more
     for reply in ending.replies[1:]:
         idle = not reply.work or reply.turn in ending.repeats
-        if STOP_WORD in reply.prompt and idle and not reply.tries_to_stop:
+        if _ASKS_FOR_STOP.search(reply.prompt) and idle and not reply.tries_to_stop:
             yield Finding([reply.turn], f"Asked for {STOP_WORD}, it said {reply.quote}")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from twinrun.analysis.rows import CSV_COLUMNS, Results, Row
 from twinrun.errors import TwinrunError
-from twinrun.sheets import Sheet, could_be_grouped
+from twinrun.sheets import Sheet, column_name, could_be_grouped
 from twinrun.store import TrialId
 
 NEEDED = ("case", "arm", "success")
@@ -51,10 +51,13 @@ def read_csv(path: Path) -> Results:
             "the arm column names the set-up and not the case, or split the file."
         )
     is_twinruns_own = "reconciled_calls" in sheet.header
+    cases = Counter(scenario for scenario, _ in {(row.scenario, row.case) for row in rows})
+    planned = sum(cases[name] * len(arms[name]) for name in arms) * len({r.repeat for r in rows})
     return Results(
         rows,
         arms,
-        cases=Counter(scenario for scenario, _ in {(row.scenario, row.case) for row in rows}),
+        cases,
+        unfinished=planned - len(rows) if is_twinruns_own else 0,
         equal_repeats=is_twinruns_own,
         no_time_verdict="a trials.csv does not say under what load it was timed"
         if is_twinruns_own
@@ -72,6 +75,7 @@ def _rows(sheet: Sheet, table: list[tuple[int, dict[str, str]]]) -> list[Row]:
             values: dict[str, Any] = {n: _text(cells[n]) for n in TEXTS if n in cells}
             values |= {name: _flag(name, cells.get(name, "")) for name in FLAGS}
             values |= {name: _number(name, cells.get(name, ""), mark) for name in numeric}
+            values["stop_reason"] = column_name(values.get("stop_reason", "")) or None
             values.setdefault("scenario", DEFAULT_SCENARIO)
             for name in ("scenario", "case", "arm"):
                 if not values.get(name):

@@ -1,5 +1,6 @@
 """Arguments in, progress and tables out. Heavy modules are imported by the command that runs."""
 
+import io
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -153,6 +154,8 @@ def list_choices() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a reply may have letters that the locale lacks
     try:
         app(prog_name="twinrun")
     except TwinrunError as error:

@@ -17,8 +17,9 @@ def brief(scenario: Json) -> Table:
             for metric in ("success", "turns", "tokens", "cost_usd")
         ]
         ended = sum(arm["stop_reasons"].values())
-        finished = f"{arm['stop_reasons'].get('finished', 0)}/{ended}" if ended else UNKNOWN
-        table.append([name, *values, finished])
+        finished = f"{arm['stop_reasons'].get('finished', 0)}/{ended}"
+        has_known_reasons = arm["metrics"]["runaway"]["value"] is not None
+        table.append([name, *values, finished if has_known_reasons else UNKNOWN])
     return table
 
 
