@@ -15,7 +15,7 @@ ARMS = ["conversation", "conversation:stop=check", "graph", "single"]
 @pytest.fixture(autouse=True, scope="session")
 def no_outside_provider():
     with pytest.MonkeyPatch.context() as patch:
-        for name in [n for n in os.environ if n.startswith("OPENAI_")]:
+        for name in [n for n in os.environ if n.startswith(("OPENAI_", "GITHUB_STEP_"))]:
             patch.delenv(name)
         yield
 

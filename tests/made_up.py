@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 from decimal import Decimal
+from pathlib import Path
 
+from twinrun.analysis import baseline
 from twinrun.analysis.exchanges import Exchange
 from twinrun.analysis.rows import Results, Row
 from twinrun.analysis.summary import summarise
+from twinrun.report.sheet import write_trials
 from twinrun.store import Call, Usage
 
 TEMPLATE = Row("math", "", "", 1, 0, turns=1, input_tokens=90, output_tokens=10)
@@ -13,7 +16,7 @@ TEMPLATE = replace(TEMPLATE, cost_usd=Decimal(1), stop_reason="finished")
 
 
 def row(case, arm, success, **changes):
-    success = None if success is None else int(success)
+    success = None if success is None else int(bool(success))
     return replace(TEMPLATE, case=str(case), arm=arm, success=success, **changes)
 
 
@@ -47,3 +50,18 @@ def thread(*texts):
         Exchange(call(texts[n], started=n), request(*texts[:n]), n // 2)
         for n in range(2, len(texts), 2)
     ]
+
+
+def baseline_of(
+    rows, file, source="live", model="m", price="$1", prompts="p", autogen="0.14", max_turns=10
+):
+    facts = {"replies": {"source": source}, "price": price, "versions": {"autogen": autogen}}
+    facts |= {"settings": {"model": model, "max_turns": max_turns}}
+    facts |= {"digests": {"math": {"prompts": prompts}}}
+    Path(file).write_text(baseline.as_text(Results.of(rows, facts=facts)))
+    return Path(file)
+
+
+def csv_of(rows, file="results.csv"):
+    write_trials(rows, Path(file))
+    return file

@@ -6,7 +6,6 @@ from conftest import code
 from provider import Reply, error, in_order, in_thread
 
 import twinrun
-from twinrun.eval.plan import make_plan
 from twinrun.eval.shipped import shipped_settings
 from twinrun.sandbox import backends
 from twinrun.store import Store
@@ -26,11 +25,15 @@ def no_sandbox(monkeypatch):
 
 
 @pytest.mark.parametrize("folder", shipped_settings(), ids=lambda folder: folder.name)
-def test_a_shipped_recording_replays_to_its_own_rows_with_no_sandbox(folder, no_sandbox):
+def test_a_shipped_recording_replays_to_its_own_rows_with_no_sandbox(
+    folder, no_sandbox, twinrun_gate
+):
     no_sandbox()
     held = shipped_settings()[folder]
-    asked = {} if folder.name == "main" else {name: held[name] for name in ("scenarios", "arms")}
-    replay = twinrun.bench(**asked)
+    if folder.name == "main":
+        replay = twinrun_gate(Path(__file__).with_name("baseline.json"))
+    else:
+        replay = twinrun.bench(*held["scenarios"], arms=held["arms"])
     assert replay.summary["complete"] and replay.summary["replies"]["source"] == "replayed"
     assert replay.trials().equals(twinrun.Run(folder).trials())
     with Store.reading(replay.path) as copy, Store.reading(folder) as original:
@@ -104,5 +107,5 @@ def test_a_recording_does_not_choose_where_the_key_goes(bench):
     bench()
     with Store.writing(Path("run")) as store:
         store.set_meta(settings=store.meta()["settings"] | {"base_url": "https://llm.invalid/v1"})
-    with Store.reading(Path("run")) as store, pytest.raises(twinrun.TwinrunError, match="Confirm"):
-        make_plan({"replay": "run", "model": "gpt-4o-mini"}, store)
+    with pytest.raises(twinrun.TwinrunError, match="Confirm"):
+        twinrun.bench(replay="run", model="gpt-4o-mini")

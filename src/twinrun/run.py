@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twinrun.analysis import frames
-from twinrun.analysis.from_csv import read_csv
-from twinrun.analysis.from_store import read_store
-from twinrun.analysis.summary import summarise
+from twinrun.analysis.from_store import open_run
+from twinrun.analysis.source import read_results
+from twinrun.analysis.summary import margin_of, summarise
 from twinrun.errors import TwinrunError
 from twinrun.eval.rescore import rescore
 from twinrun.eval.settings import validate
@@ -25,12 +25,8 @@ class Run:
     def __init__(self, path: str | Path, *, margin: float | None = None) -> None:
         """`margin` is the difference in success, in points, that does not matter."""
         self.path = Path(path)
-        given = {} if margin is None else {"margin": margin}
-        validate(given)
-        with self._store() as store:
-            self._results = read_store(store) if store else read_csv(self.path)
-        settings = {"margin": validate({}).margin} | self._results.facts["settings"] | given
-        self.summary: dict[str, Any] = summarise(self._results, settings["margin"])
+        self._results = read_results(self.path)
+        self.summary: dict[str, Any] = summarise(self._results, margin_of(self._results, margin))
 
     def trials(self) -> "pd.DataFrame":
         """The rows of trials.csv, with each trial's `answer` and the `detail` of why it stopped."""
@@ -75,14 +71,6 @@ class Run:
         if out and not is_own and (out / STORE_NAME).exists():
             raise TwinrunError(f"{out} holds another run, and its report. Choose another --out.")
         return out or own
-
-
-@contextmanager
-def open_run(path: Path) -> Iterator[Store]:
-    with Store.reading(path) as store:
-        if not store.meta():
-            raise TwinrunError(f"{path} ended before it began. Run its command again.")
-        yield store
 
 
 def rescored(path: Path, out: Path | None, sandbox: str) -> tuple[Path, list[TrialId]]:

@@ -45,7 +45,7 @@ def _judge(arms: dict[str, Json], pair: dict[str, Json]) -> Json:
     better = names.get(success["verdict"])
     cheaper = names.get(price["verdict"]) if price else None
     favours = better or cheaper
-    if price and cheaper and success.get("cheaper_is_no_worse") and _earns(arms, price, cheaper):
+    if price and cheaper and success.get("cheaper_is_no_worse") and earns(arms, price, cheaper):
         outcome, favours = "cheaper_and_as_good", cheaper
     elif better:
         outcome = "succeeds_more"
@@ -62,7 +62,7 @@ def _judge(arms: dict[str, Json], pair: dict[str, Json]) -> Json:
     return judged
 
 
-def _earns(arms: dict[str, Json], price: Json, cheaper: str) -> bool:
+def earns(arms: dict[str, Json], price: Json, cheaper: str) -> bool:
     """Whether it is also cheaper for each success, which an arm that fails early is not."""
     a, b = (arms[price[side]]["metrics"]["success"]["value"] for side in "ab")
     return bool(price["value"] * b < a if cheaper == price["a"] else price["value"] * b > a)

@@ -6,6 +6,7 @@ from twinrun.analysis.rows import Results, Row
 from twinrun.trial import UNSCORED
 
 FEWEST_CHECKED = 10
+MOST_ARMS_NAMED = 8
 _COUNTED = {
     "truncated_prompts": "Silent truncation is likely in {}: the provider counted fewer input "
     "tokens than the history needs, so it may have dropped messages. That flatters the longer "
@@ -55,5 +56,6 @@ def caveats(results: Results) -> list[str]:
 
 
 def _tally(rows: list[Row]) -> str:
-    arms = ", ".join(f"{arm} {count}" for arm, count in Counter(row.arm for row in rows).items())
+    counts = [f"{arm} {count}" for arm, count in Counter(row.arm for row in rows).items()]
+    arms = ", ".join(counts) if len(counts) <= MOST_ARMS_NAMED else f"in {len(counts)} arms"
     return f"{len(rows)} trial{'s' * (len(rows) > 1)} ({arms})"

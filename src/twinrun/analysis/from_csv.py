@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -42,27 +43,21 @@ def read_csv(path: Path) -> Results:
     rows = _rows(sheet, table)
     if not rows:
         raise TwinrunError(f"{path} has a header and no results. Add a row for each trial.")
-    arms: dict[str, list[str]] = {}
-    for scenario, arm in dict.fromkeys((row.scenario, row.arm) for row in rows):
-        arms.setdefault(scenario, []).append(arm)
-    if (count := max(map(len, arms.values()))) > MOST_ARMS:
+    results = Results.of(rows, facts=_facts(sheet, rows), equal_repeats=False)
+    if (count := max(map(len, results.arms.values()))) > MOST_ARMS:
         raise TwinrunError(
             f"{path} has {count} arms in one scenario, and a report holds {MOST_ARMS}. Check that "
             "the arm column names the set-up and not the case, or split the file."
         )
-    is_twinruns_own = "reconciled_calls" in sheet.header
-    cases = Counter(scenario for scenario, _ in {(row.scenario, row.case) for row in rows})
-    planned = sum(cases[name] * len(arms[name]) for name in arms) * len({r.repeat for r in rows})
-    return Results(
-        rows,
-        arms,
-        cases,
-        unfinished=planned - len(rows) if is_twinruns_own else 0,
-        equal_repeats=is_twinruns_own,
-        no_time_verdict="a trials.csv does not say under what load it was timed"
-        if is_twinruns_own
-        else None,
-        facts=_facts(sheet, rows),
+    if rows[0].reconciled_calls is None:
+        return results
+    # twinrun wrote this file, so every arm was to run every case and repeat.
+    each_repeat = sum(results.cases[name] * len(arms) for name, arms in results.arms.items())
+    return replace(
+        results,
+        unfinished=each_repeat * len({row.repeat for row in rows}) - len(rows),
+        equal_repeats=True,
+        no_time_verdict="a trials.csv does not say under what load it was timed",
     )
 
 

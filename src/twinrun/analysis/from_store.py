@@ -1,12 +1,25 @@
 """Reads a run's rows, and the facts that a reader needs beside them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 from twinrun.analysis.record import Record
 from twinrun.analysis.rows import Results
+from twinrun.errors import TwinrunError
 from twinrun.eval.settings import recorded_settings
 from twinrun.gateway.prices import HOW_TO_PRICE
 from twinrun.gateway.provider import is_loopback
 from twinrun.store import Store, TrialId
 from twinrun.store.records import Json
+
+
+@contextmanager
+def open_run(path: Path) -> Iterator[Store]:
+    with Store.reading(path) as store:
+        if not store.meta():
+            raise TwinrunError(f"{path} ended before it began. Run its command again.")
+        yield store
 
 
 def read_store(store: Store) -> Results:

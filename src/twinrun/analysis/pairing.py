@@ -10,7 +10,7 @@ from statistics import fmean
 from twinrun.analysis import stats
 from twinrun.analysis.rows import Row
 
-SHARES = ("success", "runaway")
+SHARES = ("success", "runaway", "clean")
 """Metrics that are compared by their difference. Amounts are compared by their ratio."""
 MOST_CASES = 1_000_000
 Cells = dict[tuple[str, int], float | None]

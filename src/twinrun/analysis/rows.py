@@ -1,10 +1,10 @@
 """What analysis works on: one row for each finished trial, from a store or from a CSV file."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
-from typing import get_args
+from typing import Any, get_args
 
 from twinrun.store import TrialId
 from twinrun.store.records import Json
@@ -80,6 +80,11 @@ class Row:
     def runaway(self) -> bool | None:
         return self.stop_reason in LIMITS if self.stop_reason in get_args(StopReason) else None
 
+    @property
+    def clean(self) -> bool | None:
+        """Whether it ended because its work was over, and not by a guard, a limit or a crash."""
+        return None if self.runaway is None else self.stop_reason in ("finished", "human_stop")
+
     def measure(self, metric: str) -> float | None:
         """None if it is unknown, or if the trial was not scored."""
         value = None if self.success is None else getattr(self, metric)
@@ -102,6 +107,15 @@ class Results:
     """Why these seconds cannot be compared, if they cannot."""
     equal_repeats: bool = True
     """Whether every arm was to run every repeat, so that a missing row is a lost trial."""
+
+    @classmethod
+    def of(cls, rows: list[Row], **others: Any) -> "Results":
+        """With the arms and cases that the rows have."""
+        arms: dict[str, list[str]] = {}
+        for scenario, arm in dict.fromkeys((row.scenario, row.arm) for row in rows):
+            arms.setdefault(scenario, []).append(arm)
+        cases = Counter(name for name, _ in dict.fromkeys((row.scenario, row.case) for row in rows))
+        return cls(rows, arms, cases, **others)
 
     def grouped(self) -> dict[str, dict[str, list[Row]]]:
         groups: dict[str, dict[str, list[Row]]] = {

@@ -6,9 +6,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, stdev
 
-from scipy.special import betaincinv, stdtr, stdtrit
+from scipy.special import betaincinv, nctdtrit, ndtri, stdtr, stdtrit
 
 ALPHA = 0.05
 POWER_Z = 0.84  # the normal quantile for 80% power
@@ -26,8 +26,8 @@ class Estimate:
 class End:
     """How one end of an interval allows for the cases that a small sample lacks."""
 
-    pseudo_cases: tuple[float, ...] = ()
-    """Each as its distance from the centre."""
+    pseudo_cases: tuple[tuple[float, float], ...] = ()
+    """Each is a weight, and a distance from the centre."""
     design_effect: float = 1
     """Divides the degrees of freedom."""
 
@@ -71,9 +71,9 @@ class Contrast:
         return replace(self, cases=cases, squares=squares, differing=differing, handicap=POWER_Z)
 
     def _t(self, end: End) -> tuple[float, float, float]:
-        n = self.cases + len(end.pseudo_cases)
-        shift = sum(end.pseudo_cases) / n
-        squares = self.squares + sum(distance**2 for distance in end.pseudo_cases) - n * shift**2
+        n = self.cases + sum(weight for weight, _ in end.pseudo_cases)
+        shift = sum(weight * distance for weight, distance in end.pseudo_cases) / n
+        squares = self.squares + sum(w * d**2 for w, d in end.pseudo_cases) - n * shift**2
         error = math.sqrt(max(squares, 0) / (n - 1) / n)
         return self.centre + shift, error, max(1, (self.cases - 1) / end.design_effect)
 
@@ -94,10 +94,7 @@ def proportion(values: Values) -> Estimate:
     """
     if not values:
         return Estimate()
-    n, value = len(values), fmean(values)
-    # Half a case that always fails and half a case that always succeeds keep the variance above 0.
-    mean, square = (sum(values) + 0.5) / (n + 1), (sum(v * v for v in values) + 0.5) / (n + 1)
-    size = n * mean * (1 - mean) / (square - mean**2)
+    value, size = fmean(values), len(values) * _effective_repeats(values)
     hits, misses = value * size, (1 - value) * size
     low = float(betaincinv(hits, misses + 1, ALPHA / 2)) if hits else 0
     high = float(betaincinv(hits + 1, misses, 1 - ALPHA / 2)) if misses else 1
@@ -110,14 +107,19 @@ def amount(values: Values) -> Estimate:
 
 
 def difference(a: Values, b: Values) -> Contrast:
-    """Paired t on a - b, with one pseudo-case each way so that agreement is not certainty."""
+    """Paired t on a - b, with pseudo-cases so that agreement is not certainty.
+
+    Each end gets one case that goes its way, and half a case that goes the other. Such a case
+    differs by one independent trial, which is all of it if repeats always agree.
+    """
     gaps = [x - y for x, y in zip(a, b, strict=True)]
     if len(gaps) < 2:
         return Contrast(Estimate(gaps[0], -1, 1) if gaps else Estimate(), len(gaps))
     n, value = len(gaps), fmean(gaps)
-    end = End((-1 - value, 1 - value))
+    flip = 2 / (_effective_repeats(a) + _effective_repeats(b))
+    lower, upper = (End(((1, gap - value), (0.5, -gap - value))) for gap in (-flip, flip))
     squares = sum((gap - value) ** 2 for gap in gaps)
-    found = Contrast(Estimate(), n, value, squares, _differing(a, b), end, end)
+    found = Contrast(Estimate(), n, value, squares, _differing(a, b), lower, upper)
     low, high = found.ends()
     return replace(found, estimate=Estimate(value, max(-1, low), min(1, high)))
 
@@ -142,20 +144,25 @@ def ratio(a: Values, b: Values) -> Contrast:
         centre=math.log(value),
         squares=sum(pull**2 for pull in pulls),
         differing=_differing(a, b),
-        lower=End((min(pulls),), fmean((y / mean_b) ** 2 for y in b)),
-        upper=End((max(pulls),), fmean((x / mean_a) ** 2 for x in a)),
+        lower=End(((1, min(pulls)),), fmean((y / mean_b) ** 2 for y in b)),
+        upper=End(((1, max(pulls)),), fmean((x / mean_a) ** 2 for x in a)),
     )
     low, high = (value * math.exp(end - found.centre) for end in found.ends())
     return replace(found, estimate=Estimate(value, low, high))
 
 
-def holm(p_values: Values, alpha: float = ALPHA) -> list[bool]:
-    """Which tests reject, with a chance of at most `alpha` of any false rejection among them."""
-    rejected = [False] * len(p_values)
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        if p_values[index] > alpha / (len(p_values) - rank):
+def holm(p_values: Values, weights: Values | None = None) -> list[bool]:
+    """Which tests reject, with a 5% chance of any false rejection among them.
+
+    A test with more weight gets more of that chance, and so more power.
+    """
+    shares = weights or [1] * len(p_values)
+    rejected, left = [False] * len(p_values), sum(shares)
+    for index in sorted(range(len(p_values)), key=lambda n: p_values[n] / shares[n]):
+        if p_values[index] > ALPHA * shares[index] / left:
             break
         rejected[index] = True
+        left -= shares[index]
     return rejected
 
 
@@ -167,6 +174,29 @@ def pass_hat_k(successes: int, repeats: int, k: int) -> float:
 def percentile(values: Values, share: float) -> float:
     """By nearest rank, so that it is a value that a trial really had."""
     return sorted(values)[math.ceil(round(share * len(values), 9)) - 1]
+
+
+def p95(values: Values, cases: int) -> Estimate:
+    """The 95th percentile of single trials. Its interval is the lognormal tolerance interval.
+
+    One without that assumption would need 72 cases before it had an upper end.
+    """
+    if not values:
+        return Estimate()
+    value = percentile(values, 0.95)
+    if cases < 2 or min(values) <= 0:
+        return Estimate(value)
+    logs, root = [math.log(v) for v in values], math.sqrt(cases)
+    factors = nctdtrit(cases - 1, float(ndtri(0.95)) * root, [ALPHA / 2, 1 - ALPHA / 2]) / root
+    low, high = (math.exp(min(fmean(logs) + k * stdev(logs), 99)) for k in factors)
+    return Estimate(value, min(value, low), max(value, high))
+
+
+def _effective_repeats(shares: Values) -> float:
+    """How many independent trials a case is worth: 1 if its repeats always agree."""
+    # Half a case that always fails and half a case that always succeeds keep the variance above 0.
+    mean, square = ((sum(s**power for s in shares) + 0.5) / (len(shares) + 1) for power in (1, 2))
+    return float(mean * (1 - mean) / (square - mean**2))
 
 
 def _differing(a: Values, b: Values) -> int:

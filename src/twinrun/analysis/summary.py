@@ -6,9 +6,16 @@ from twinrun.analysis.comparisons import RATIO_MARGIN, compare_arms
 from twinrun.analysis.figures import arm_figures
 from twinrun.analysis.matching import matched_gaps
 from twinrun.analysis.rows import Results
+from twinrun.eval.settings import validate
 from twinrun.store.records import Json
 
 FORMAT = 1
+
+
+def margin_of(results: Results, given: float | None) -> float:
+    """In points: the one given, else the run's own, else the default."""
+    points = results.facts["settings"].get("margin") if given is None else given
+    return validate({} if points is None else {"margin": points}).margin
 
 
 def summarise(results: Results, margin_points: float) -> Json:

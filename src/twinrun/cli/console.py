@@ -38,9 +38,8 @@ class Display:
     def __exit__(self, *_: object) -> None:
         self._stop()
 
-    def start(self, plan: "Plan", out: Path) -> None:
+    def start(self, plan: "Plan", out: Path, trials: int) -> None:
         self._out, self._cost_is_known = out, not plan.base_url or bool(plan.price_label)
-        trials = len(plan.trials)
         if not plan.base_url:
             which = plan.settings.replay or "a recording that ships with twinrun"
             say(f"Replaying {which}: {trials} trials of {plan.model}. Nothing is spent.")

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
+from twinrun.analysis.from_store import open_run
 from twinrun.analysis.record import Record
 from twinrun.analysis.transcript import as_text, transcript
 from twinrun.cli.console import say
 from twinrun.errors import TwinrunError
 from twinrun.report import words
-from twinrun.run import open_run
 from twinrun.store import TrialId
 from twinrun.store.records import Json
 

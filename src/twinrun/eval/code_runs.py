@@ -9,11 +9,11 @@ from typing import Literal
 
 from twinrun.gateway.replay import closest_first
 from twinrun.sandbox import Job, Sandbox, choose_sandbox
-from twinrun.store import CodeRun, Store, TrialId
+from twinrun.store import CodeRun, Recording, Store, TrialId
 
 
 class CodeRuns:
-    def __init__(self, store: Store, recording: Store | None, sandbox_kind: str) -> None:
+    def __init__(self, store: Store, recording: Recording | None, sandbox_kind: str) -> None:
         self._store, self._recording, self._kind = store, recording, sandbox_kind
         # More jobs than cores would make the time limit depend on the concurrency.
         self._cores = asyncio.Semaphore(os.cpu_count() or 1)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from twinrun.store import Store, TrialId
+from twinrun.store import Recording, TrialId
 from twinrun.trial import NOTE
 
 HUMAN_STEP = f"{NOTE}human"
@@ -39,7 +39,7 @@ class Human:
         trial: TrialId,
         script: Sequence[str],
         terminal: Terminal | None,
-        recording: Store | None,
+        recording: Recording | None,
     ) -> None:
         if terminal:
             steps = recording.steps(trial) if recording else []

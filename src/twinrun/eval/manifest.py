@@ -12,12 +12,12 @@ from twinrun.errors import TwinrunError
 from twinrun.eval.plan import Plan
 from twinrun.eval.settings import DEFINING, INHERITED, flag, recorded_settings
 from twinrun.scenarios import find_scenario
-from twinrun.store import Store
+from twinrun.store import Recording, Store
 
 LIBRARIES = ("twinrun", "autogen", "langgraph", "openai", "genai-prices")
 
 
-def write_manifest(store: Store, plan: Plan, recording: Store | None) -> None:
+def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> None:
     store.clear_if_unused()
     earlier, recorded = store.meta(), recording.meta() if recording else {}
     cases = {
@@ -39,9 +39,11 @@ def write_manifest(store: Store, plan: Plan, recording: Store | None) -> None:
             f"{plan.settings.out} holds a different run: {'; '.join(changes)}. "
             "Use its settings to resume it, or choose another --out."
         )
+    has_agentchat = any(arm.name == "agentchat" for arm in plan.arms.values())
+    libraries = LIBRARIES + ("autogen-agentchat", "autogen-ext") * has_agentchat
     made = {
         "date": datetime.now(UTC).date().isoformat(),
-        "versions": {name: version(name) for name in LIBRARIES}
+        "versions": {name: version(name) for name in libraries}
         | {"python": platform.python_version()},
     }
     for name, listed in cases.items():

@@ -19,7 +19,7 @@ from twinrun.gateway.provider import is_loopback
 from twinrun.scenarios import find_scenario
 from twinrun.scenarios.base import Case
 from twinrun.scenarios.files import read_cases
-from twinrun.store import Store, TrialId
+from twinrun.store import Recording, TrialId
 
 OPENAI_URL = "https://api.openai.com/v1"
 DEFAULT_BUDGET = Decimal(5)
@@ -42,6 +42,8 @@ class Plan:
     price_label: str | None
     budget: Decimal | None
     has_recorded_limits: bool
+    spent_elsewhere: Decimal = Decimal(0)
+    """By other runs that share this one's budget."""
 
     @cached_property
     def trials(self) -> list[TrialId]:
@@ -66,7 +68,7 @@ class Plan:
         return {"model": self.model, "seed": seed} | given
 
 
-def make_plan(given: Mapping[str, Any], recording: Store | None) -> Plan:
+def make_plan(given: Mapping[str, Any], recording: Recording | None) -> Plan:
     recorded = recording.meta() if recording else {}
     if recording and not recorded:
         raise TwinrunError("The run in --replay recorded nothing. Give another, or --model NAME.")
@@ -159,7 +161,7 @@ def _base_url(settings: Settings, recorded: Mapping[str, Any]) -> str:
     return url
 
 
-def _cases(name: str, settings: Settings, recording: Store | None) -> dict[str, Case[Any, Any]]:
+def _cases(name: str, settings: Settings, recording: Recording | None) -> dict[str, Case[Any, Any]]:
     scenario, limit = find_scenario(name), settings.limit
     stored = recording.cases(name) if recording else []
     recorded = recording.meta() if recording else {}

@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -20,24 +20,38 @@ from twinrun.gateway.provider import Provider
 from twinrun.gateway.server import Gateway
 from twinrun.gateway.source import Source
 from twinrun.scenarios import find_scenario
-from twinrun.store import Call, Store, TrialId
+from twinrun.store import Recording, Store, TrialId
 from twinrun.trial import UNSCORED, StopReason
 
 OnProgress = Callable[[int, int, Decimal], None]
 """Takes the trials done, the trials planned, and the dollars spent."""
 
 
+@asynccontextmanager
+async def workers_for(*plans: Plan) -> AsyncIterator[Pool]:
+    modules = {
+        arm.module(find_scenario(name))
+        for plan in plans
+        for arm in plan.arms.values()
+        for name in plan.cases
+    }
+    pool = Pool(sorted(modules))
+    try:
+        yield pool
+    finally:
+        await pool.close()
+
+
 async def run_plan(
     plan: Plan,
+    pool: Pool,
     store: Store,
-    recording: Store | None,
+    recording: Recording | None,
     on_progress: OnProgress,
     ask_person: AskPerson,
 ) -> None:
     settings = plan.settings
     done = {t for t, end in store.outcomes().items() if end and end.stop_reason not in UNSCORED}
-    modules = {arm.module(find_scenario(name)) for arm in plan.arms.values() for name in plan.cases}
-    pool = Pool(sorted(modules))
     async with AsyncExitStack() as stack:
         provider = None
         if plan.base_url:
@@ -57,11 +71,10 @@ async def run_plan(
             reprice=plan.reprice,
             budget=plan.budget,
             retries=settings.retries,
-            spent=store.spent(),
+            spent=store.spent() + plan.spent_elsewhere,
             prices_used=set(store.meta()["prices_used"]),
         )
         gateway = await stack.enter_async_context(Gateway().serving())
-        stack.push_async_callback(pool.close)
         scoring = ThreadPoolExecutor(settings.concurrency)
         stack.callback(scoring.shutdown, wait=False, cancel_futures=True)
         code_runs = CodeRuns(store, recording, settings.sandbox)
@@ -108,8 +121,10 @@ class _Coordinator:
         self.store.begin(trial)
         ending: tuple[StopReason, str] | None
         async with self.pool.worker(alone=alone) as worker:
-            roles, precedent = plan.role_pricing[trial.arm], self._precedent(trial)
-            meter = Meter(trial, plan.sampling(trial), limits, self.source, roles, precedent)
+            recorded = self.source.recording.calls(trial) if self.source.recording else []
+            precedent = recorded * plan.has_recorded_limits + self.store.calls(trial)
+            sampling, roles = plan.sampling(trial), plan.role_pricing[trial.arm]
+            meter = Meter(trial, sampling, limits, self.source, roles, precedent, recorded)
             terminal = self.terminal if arm.options["person"] == "terminal" else None
             human = Human(trial, case.input.human, terminal, self.source.recording)
             referee = Referee(case, meter, self.code_runs, human)
@@ -139,8 +154,3 @@ class _Coordinator:
         outcome = await referee.judge(ending, self.scoring)
         self.store.finish(trial, outcome, referee.steps, referee.answers)
         return True
-
-    def _precedent(self, trial: TrialId) -> list[Call]:
-        recording = self.source.recording
-        recorded = recording.calls(trial) if recording and self.plan.has_recorded_limits else []
-        return recorded + self.store.calls(trial)

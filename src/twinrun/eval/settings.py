@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
@@ -12,6 +12,9 @@ from twinrun.errors import TwinrunError
 
 CONFIG_NAME = "twinrun.toml"
 CONFIG_FORMAT = 1
+SECTIONS = ("gate", "drivers")
+"""Tables of twinrun.toml that are for other commands than bench."""
+ModelT = TypeVar("ModelT", bound=BaseModel)
 Count = Annotated[int, Field(ge=1)]
 Dollars = Annotated[Decimal, Field(gt=0)]
 
@@ -59,19 +62,32 @@ INHERITED = (*DEFINING, "limit", "repeats", "margin")
 
 
 def validate(values: Mapping[str, Any], file: Path | None = None) -> Settings:
+    return checked(Settings, values, file)
+
+
+def checked(model: type[ModelT], values: Mapping[str, Any], file: Path | None = None) -> ModelT:
+    """An error names a setting as the file spells it or, with no file, as a flag."""
     try:
-        return Settings(**values)
+        return model(**values)
     except ValidationError as errors:
         error = errors.errors()[0]
-        name = str(error["loc"][0])
+        path = [part for part in error["loc"] if isinstance(part, str)]
         place = f"{file}: " if file else ""
         if error["type"] == "extra_forbidden":
-            known = ", ".join(Settings.model_fields)
-            raise TwinrunError(f"{place}{name!r} is not a setting. Choose from: {known}.") from None
-        spelt = name if file else flag(name)
-        raise TwinrunError(
-            f"{place}{spelt} cannot be {error['input']!r}. {error['msg']}."
-        ) from None
+            known = ", ".join(_table_at(model, path[:-1]).model_fields)
+            raise TwinrunError(
+                f"{place}{'.'.join(path)!r} is not a setting. Choose from: {known}."
+            ) from None
+        spelt = ".".join(path) if file else flag(path[0])
+        cause = error["msg"].removeprefix("Value error, ")
+        raise TwinrunError(f"{place}{spelt} cannot be {error['input']!r}. {cause}.") from None
+
+
+def _table_at(model: Any, path: list[str]) -> Any:
+    for name in path:
+        kind = model.model_fields[name].annotation
+        model = (get_args(kind) or [kind])[0]
+    return model
 
 
 def recorded_settings(meta: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,24 +104,49 @@ def flag(name: str) -> str:
 def with_config(given: Mapping[str, Any], config: Path | None) -> dict[str, Any]:
     """The caller's settings over those of `config`, or of twinrun.toml in this folder."""
     given = {name: value for name, value in given.items() if value is not None}
-    if config is None and not Path(CONFIG_NAME).is_file():
-        return given
-    configured = _read_config(config or Path(CONFIG_NAME))
+    table, file = read_config(config)
+    values = {name: value for name, value in table.items() if name not in SECTIONS}
+    settings = validate(values, file)
+    values |= {n: file.parent / p for n in values if isinstance(p := getattr(settings, n), Path)}
     if "replay" in given:
-        configured.pop("model", None)  # --replay alone is strict, and must not start spending
-    return configured | given
+        values.pop("model", None)  # --replay alone is strict, and must not start spending
+    return values | given
 
 
-def _read_config(file: Path) -> dict[str, Any]:
+def section(model: type[ModelT], name: str, config: Path | None) -> tuple[ModelT, Path]:
+    """One table of the configuration, and the folder that its paths start from."""
+    table, file = read_config(config)
+    if not isinstance(values := table.get(name, {}), dict):
+        raise TwinrunError(f"{file}: {name} must be a table. Start it with the line [{name}].")
+    return checked(model, values, file), file.parent
+
+
+def with_section(
+    model: type[ModelT], name: str, given: Mapping[str, Any], config: Path | None
+) -> ModelT:
+    """The caller's values over those of one table of the configuration."""
+    configured = section(model, name, config)[0].model_dump(exclude_unset=True)
+    return checked(
+        model, configured | {n: value for n, value in given.items() if value is not None}
+    )
+
+
+def read_config(config: Path | None) -> tuple[dict[str, Any], Path]:
+    file = config or Path(CONFIG_NAME)
+    if config is None and not file.is_file():
+        return {}, file
     try:
         table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise TwinrunError(f"Cannot read {file}: {error.strerror}. Check --config.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise TwinrunError(f"{file} is not valid TOML in UTF-8: {error}. Mend it.") from None
     if (found := table.pop("format", CONFIG_FORMAT)) != CONFIG_FORMAT:
         raise TwinrunError(f"{file} has format {found}; this release reads 1. Upgrade twinrun.")
-    values = {name.replace("-", "_"): value for name, value in table.items()}
-    settings = validate(values, file)
-    paths = {n: file.parent / p for n in values if isinstance(p := getattr(settings, n), Path)}
-    return values | paths
+    return _underscored(table), file
+
+
+def _underscored(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name.replace("-", "_"): _underscored(item) for name, item in value.items()}
+    return list(map(_underscored, value)) if isinstance(value, list) else value

@@ -40,8 +40,12 @@ class Meter:
         source: Source,
         role_pricing: Mapping[str, Pricing] | None = None,
         precedent: Iterable[Call] = (),
+        recorded: Iterable[Call] = (),
     ) -> None:
-        """`precedent` is what this trial was granted when it ran before under the same limits."""
+        """`precedent` is what this trial was granted when it ran before under the same limits.
+
+        `recorded` is what it sent under any limits, which tells which of its calls are parallel.
+        """
         self.trial, self.limits = trial, limits
         self.turns = 0
         self.clock = 0.0
@@ -54,7 +58,9 @@ class Meter:
         self._sampling, self._source = sampling, source
         self._role_pricing = role_pricing or {}
         self._granted = {(call.key, call.occurrence): call.started for call in precedent}
-        self._tokens, self._cost = 0, Decimal(0)
+        self._starts = {(call.key, call.occurrence): call.started for call in recorded}
+        self._bills: list[tuple[float, int, Decimal]] = []
+        """For each request: when it ended, its tokens and its cost."""
         self._sent: Counter[str] = Counter()
         self._turns_pending = 0
         self._waiting, self._own_seconds, self._since = 0, 0.0, time.monotonic()
@@ -75,11 +81,12 @@ class Meter:
             raise self._end(
                 "replay_miss", explain_miss(self._source.recording, self.trial, wanted.request)
             )
-        self._tokens += sum(call.usage.input + call.usage.output for call in calls)
-        self._cost += sum(call.cost or 0 for call in calls)
         last = calls[-1]
-        if last.result in ("reply", "timeout"):
-            self.clock = max(self.clock, wanted.started + last.seconds)
+        waited = last.seconds if last.result in ("reply", "timeout") else 0
+        tokens = sum(call.usage.input + call.usage.output for call in calls)
+        cost = sum((call.cost for call in calls if call.cost), Decimal(0))
+        self._bills.append((wanted.started + waited, tokens, cost))
+        self.clock = max(self.clock, wanted.started + waited)
         if last.result != "reply":
             raise self._end(last.result, last.error or "The model had not answered in time.")
         assert last.reply
@@ -117,8 +124,11 @@ class Meter:
         # Replayed at once, parallel calls would seem to follow each other and meet the limits
         # in another order. So a trial keeps to its precedent for as long as it has one.
         if (started := self._granted.get((key, occurrence))) is None:
-            self._admit()
-            self._granted, started = {}, self.clock
+            if (key, occurrence) not in self._starts:
+                self._starts = {}
+            started = min(self.clock, self._starts.get((key, occurrence), self.clock))
+            self._admit(started)
+            self._granted = {}
         self._sent[key] += 1
         return Wanted(
             trial=self.trial,
@@ -132,20 +142,20 @@ class Meter:
             seconds_left=self.limits.seconds - started,
         )
 
-    def _admit(self) -> None:
+    def _admit(self, now: float) -> None:
         """Limits are checked before each call, so a reply that was paid for is always delivered."""
-        limits = self.limits
+        limits, billed = self.limits, [bill for bill in self._bills if bill[0] <= now]
         if self.stop and self.stop[0] == "context_overflow":
             self.stop = None  # the arm may have shortened its history
         if self.stop:
             raise Refused(*self.stop)
         if self.turns + self._turns_pending >= limits.turns:
             raise self._end("turn_limit", f"Reached {limits.turns} turns.")
-        if limits.tokens is not None and self._tokens >= limits.tokens:
+        if limits.tokens is not None and sum(bill[1] for bill in billed) >= limits.tokens:
             raise self._end("token_limit", f"Reached {limits.tokens} tokens.")
-        if limits.cost is not None and self._cost >= limits.cost:
+        if limits.cost is not None and sum(bill[2] for bill in billed) >= limits.cost:
             raise self._end("cost_limit", f"Reached ${limits.cost:f}.")
-        if self.clock >= limits.seconds:
+        if now >= limits.seconds:
             raise self._end("timeout", f"Reached {limits.seconds:g} seconds.")
 
     def _end(self, reason: StopReason, detail: str) -> Refused:

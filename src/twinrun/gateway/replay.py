@@ -5,7 +5,7 @@ import json
 import re
 
 from twinrun.digest import digest
-from twinrun.store import Call, Store, TrialId
+from twinrun.store import Call, Recording, TrialId
 from twinrun.store.records import Json
 
 _TRANSPORT = ("stream", "stream_options")
@@ -33,7 +33,9 @@ def closest_first(arm: str, candidates: list[str]) -> list[str]:
     return sorted(candidates, key=distance)
 
 
-def recorded_attempts(recording: Store, trial: TrialId, key: str, occurrence: int) -> list[Call]:
+def recorded_attempts(
+    recording: Recording, trial: TrialId, key: str, occurrence: int
+) -> list[Call]:
     """An arm gets back its own attempts, failures too. From another arm it takes only a reply."""
     by_arm = recording.attempts(key, occurrence)
     for arm in closest_first(trial.arm, list(by_arm)):
@@ -42,7 +44,7 @@ def recorded_attempts(recording: Store, trial: TrialId, key: str, occurrence: in
     return []
 
 
-def explain_miss(recording: Store, trial: TrialId, request: Json) -> str:
+def explain_miss(recording: Recording, trial: TrialId, request: Json) -> str:
     wanted = _lines(request)
     recorded = [
         _lines(sent)

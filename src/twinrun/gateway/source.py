@@ -9,7 +9,7 @@ from twinrun.gateway.prices import Pricing
 from twinrun.gateway.provider import Attempt, Provider
 from twinrun.gateway.replay import recorded_attempts
 from twinrun.gateway.usage import request_characters
-from twinrun.store import Call, Store, TrialId, Usage
+from twinrun.store import Call, Recording, Store, TrialId, Usage
 from twinrun.store.records import CallResult, Json
 
 
@@ -36,7 +36,7 @@ class Wanted:
 @dataclass
 class Source:
     store: Store
-    recording: Store | None
+    recording: Recording | None
     provider: Provider | None
     pricing: Pricing
     reprice: bool

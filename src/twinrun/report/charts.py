@@ -14,6 +14,7 @@ from twinrun.report.palette import Style
 from twinrun.store.records import Json
 
 Styles = dict[str, Style]
+SPEND_TITLES = {"cost_per_1000": "Cost of 1,000 tasks, in dollars", "tokens": "Tokens per task"}
 _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "twinrun"}
 
 
@@ -21,18 +22,19 @@ def success_against_cost(scenario: Json, styles: Styles) -> Figure | None:
     """Against tokens where cost is unknown, and None where both are."""
     arms = {n: arm for n, arm in scenario["arms"].items() if arm["trials"]}
     choices = {
-        "Cost of 1,000 tasks, in dollars": [arm["cost_per_1000"] for arm in arms.values()],
-        "Tokens per task": [arm["metrics"]["tokens"] for arm in arms.values()],
+        "cost_per_1000": [arm["cost_per_1000"] for arm in arms.values()],
+        "tokens": [arm["metrics"]["tokens"] for arm in arms.values()],
     }
     known = (name for name, xs in choices.items() if xs and all(x["value"] for x in xs))
-    if not (label := next(known, None)):
+    if not (spend := next(known, None)):
         return None
-    figure, axes = frame(label, "Success")
-    for (name, arm), x in zip(arms.items(), choices[label], strict=True):
-        draw_point(axes, name, x, arm["metrics"]["success"], styles[name])
-    axes.set_xlim(left=0)
-    axes.set_ylim(-0.03, 1.03)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure, axes = frame(SPEND_TITLES[spend], "Success")
+    for (name, arm), x in zip(arms.items(), choices[spend], strict=True):
+        y, style = arm["metrics"]["success"], styles[name]
+        draw_whiskers(axes, x, y, style)
+        marks: Any = {"color": style.colour, "ms": 8, "zorder": 3, "label": label(name)}
+        axes.plot(x["value"], y["value"], style.marker, **marks)
+    scale_success(axes)
     return figure
 
 
@@ -60,14 +62,22 @@ def frame(across: str, up: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def draw_point(axes: Axes, name: str, x: Json, y: Json, style: Style) -> None:
+def scale_success(axes: Axes) -> None:
+    axes.set_xlim(left=0)
+    axes.set_ylim(-0.03, 1.03)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def draw_whiskers(axes: Axes, x: Json, y: Json, style: Style) -> None:
     whisker: Any = {"color": style.colour, "linewidth": 1.2, "alpha": 0.7}
     if x["low"] is not None:
         axes.plot([x["low"], x["high"]], [y["value"]] * 2, **whisker)
     axes.plot([x["value"]] * 2, [y["low"], y["high"]], **whisker)
-    # A label that starts with an underscore would be left out of the legend.
-    label = " " + name.replace("$", r"\$")[:40]
-    axes.plot(x["value"], y["value"], style.marker, color=style.colour, ms=8, zorder=3, label=label)
+
+
+def label(name: str) -> str:
+    """matplotlib reads $ as mathematics, and leaves out a label that starts with an underscore."""
+    return " " + name[:40].replace("$", r"\$")
 
 
 def as_svg(figure: Figure) -> str:

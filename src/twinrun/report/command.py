@@ -16,7 +16,7 @@ def bench_command(summary: Json, **changes: object) -> str:
         if value is None or value == defaults[name]:
             continue
         for item in value if isinstance(value, list) else [value]:
-            text = f"{item:g}" if isinstance(item, float) else str(item)
+            text = str(item).removesuffix(".0") if isinstance(item, float) else str(item)
             parts += [flag(name)] if item is True else [flag(name), text]
     return shlex.join(parts)
 

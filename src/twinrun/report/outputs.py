@@ -18,7 +18,9 @@ def write_report(results: Results, summary: Json, store: Store | None, folder: P
     (folder / "charts").mkdir(parents=True, exist_ok=True)
     write_trials(results.rows, folder / "trials.csv")
     (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
-    styles = palette.styles(summary)
+    styles = palette.styles_for(
+        dict.fromkeys(arm for arms in results.arms.values() for arm in arms)
+    )
     drawings: dict[str, dict[str, str]] = {name: {} for name in summary["scenarios"]}
     for name, scenario in summary["scenarios"].items():
         if figure := charts.prompt_by_turn(scenario, styles):

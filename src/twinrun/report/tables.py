@@ -28,7 +28,7 @@ def figures(scenario: Json) -> Table:
     for name, arm in scenario["arms"].items():
         cells = [_cell(arm, metric, arm["metrics"][metric]) for metric in NAMES]
         table.append([name, f"{arm['trials']:,}", *cells])
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def value_for_money(scenario: Json) -> Table:
@@ -42,14 +42,14 @@ def value_for_money(scenario: Json) -> Table:
         ]
         success = _cell(arm, "success", arm["metrics"]["success"])
         table.append([name, success, _cell(arm, "cost_usd", arm["cost_per_1000"]), *each])
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def tails(scenario: Json) -> Table:
     table = [["Arm", *list(NAMES.values())[1:]]]
     for name, arm in scenario["arms"].items():
         table.append([name, *(_tail(metric, tail) for metric, tail in arm["tails"].items())])
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def comparisons(scenario: Json) -> Table:
@@ -60,7 +60,7 @@ def comparisons(scenario: Json) -> Table:
             for c in pair.values()
         ]
         table.append(["{a} against {b}".format(**pair["success"]), *cells])
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def withheld(scenario: Json) -> list[str]:
@@ -74,7 +74,7 @@ def token_split(scenario: Json) -> Table:
         parts = [(arm["token_split"] or {}).get(part) for part in PARTS]
         amounts = [*parts, arm["metrics"]["tokens"]["value"] if arm["token_split"] else None]
         table.append([name, *(number("tokens", amount) for amount in amounts)])
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def roles(scenario: Json) -> Table:
@@ -82,7 +82,7 @@ def roles(scenario: Json) -> Table:
     for name, arm in scenario["arms"].items():
         for role, spend in arm["roles"].items():
             table.append([name, role, *(number(metric, spend[metric]) for metric in spend)])
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def growth(scenario: Json) -> Table:
@@ -97,7 +97,7 @@ def growth(scenario: Json) -> Table:
         chain = number("calls", arm["metrics"]["sequential_calls"]["value"])
         first = number("tokens", sizes[0] if sizes else None)
         table.append([name, first, largest, chain, number("share", arm["cacheable_share"])])
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def endings(scenario: Json) -> Table:
@@ -118,7 +118,7 @@ def endings(scenario: Json) -> Table:
                 *(UNKNOWN if count is None else str(count) for count in counts),
             ]
         )
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def determinism(scenario: Json) -> Table:
@@ -172,7 +172,7 @@ def _parting(parting: Json | None) -> str:
     return f"turn {parting['median_turn']}\n{parted}" if parting["median_turn"] else "never"
 
 
-def _without_unknown_columns(table: Table) -> Table:
+def without_unknown_columns(table: Table) -> Table:
     """Empty if nothing but the names is left."""
     columns = [column for column in zip(*table, strict=True) if set(column[1:]) - {UNKNOWN}]
     return [list(row) for row in zip(*columns, strict=True)] if columns[1:] else []

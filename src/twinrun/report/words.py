@@ -1,7 +1,9 @@
 """Figures as text, worded once for the terminal, Markdown and HTML."""
 
 import re
+from dataclasses import asdict
 
+from twinrun.analysis.bars import Check
 from twinrun.store.records import Json
 
 NAMES = {
@@ -25,6 +27,8 @@ DIAGNOSES = {"stall": "empty-message stall", "cut_off": "cap cut off work"}
 def number(metric: str, value: float | None) -> str:
     if value is None:
         return "unknown"
+    if metric == "points":
+        return f"{points(value)} points"
     if metric == "cost_usd":
         decimals = max(2, 2 - int(f"{value:e}".partition("e")[2]))  # three significant digits
         return f"${value:,.{decimals}f}"
@@ -77,6 +81,29 @@ def verdict(comparison: Json) -> str:
         return "no verdict"
     more = comparison.get("more_cases")
     return str(comparison["verdict"]) + (f", about {counted(more, 'more case')}" if more else "")
+
+
+def bar(check: Check) -> str:
+    return f"{'at least' if check.is_floor else 'at most'} {demanded(check.metric, check.bar)}"
+
+
+def demanded(metric: str, value: float) -> str:
+    """A figure that the user gave, which is not rounded."""
+    if metric in ("success", "runaway", "share"):
+        return f"{value * 100:g}%"
+    if metric == "points":
+        return f"{value * 100:g} points"
+    return "$" * (metric == "cost_usd") + f"{value:,.10f}".rstrip("0").rstrip(".")
+
+
+def checked(check: Check) -> str:
+    found = with_span(check.metric, asdict(check.found))
+    doubt = f", but {check.doubt}" * bool(check.doubt)
+    return f"{check.name} is {found}, against a bar of {bar(check)}{doubt}"
+
+
+def some(items: list[str], most: int = 10) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 def diagnosis(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from twinrun.store.database import Store
 from twinrun.store.file import STORE_NAME
+from twinrun.store.recording import Recording
 from twinrun.store.records import Answer, Call, CodeRun, Outcome, Step, TrialId, Usage
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "Call",
     "CodeRun",
     "Outcome",
+    "Recording",
     "Step",
     "Store",
     "TrialId",

@@ -1,0 +1,53 @@
+name: twinrun gate
+description: Run a twinrun benchmark, and fail on a regression against a baseline.
+inputs:
+  baseline:
+    description: The baseline that `twinrun baseline` wrote.
+    default: twinrun-baseline.json
+  replay:
+    description: A run's folder to replay. With no model, this needs no key and costs nothing.
+    default: ""
+  model:
+    description: The model to call.
+    default: ""
+  base-url:
+    description: An OpenAI-compatible API, if the model is not OpenAI's.
+    default: ""
+  api-key:
+    description: The provider's key, from a secret.
+    default: ""
+  args:
+    description: More arguments for `twinrun bench`, split at spaces and line ends.
+    default: ""
+  decisions:
+    description: Decision records that must still hold, one to a line.
+    default: ""
+  python-version:
+    description: The Python that runs twinrun.
+    default: "3.12"
+outputs:
+  folder:
+    description: The run's folder, with its report, compare.xml (JUnit) and compare.json.
+    value: ${{ steps.gate.outputs.folder }}
+runs:
+  using: composite
+  steps:
+    - uses: actions/setup-python@v6
+      with:
+        python-version: ${{ inputs.python-version }}
+    - name: Install twinrun
+      shell: bash
+      run: python -m pip install --quiet "$GITHUB_ACTION_PATH"
+    - id: gate
+      name: Run and compare
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/scripts/gate.sh"
+      # Inputs travel as variables, so that none is read as shell code.
+      env:
+        GATE_BASELINE: ${{ inputs.baseline }}
+        GATE_REPLAY: ${{ inputs.replay }}
+        GATE_MODEL: ${{ inputs.model }}
+        GATE_BASE_URL: ${{ inputs.base-url }}
+        GATE_ARGS: ${{ inputs.args }}
+        GATE_DECISIONS: ${{ inputs.decisions }}
+        OPENAI_API_KEY: ${{ inputs.api-key }}

@@ -1,0 +1,75 @@
+"""Simulates how often the gate fails, on two arms of 30 cases and 3 repeats. Exits 1 on a miss.
+
+python benchmarks/gate.py [--quick]
+"""
+
+import argparse
+import math
+import sys
+from decimal import Decimal
+from statistics import fmean
+
+import numpy as np
+from intervals import chances, lognormal
+
+from twinrun.analysis.rows import Results, Row
+from twinrun.gate.rules import Rules
+from twinrun.gate.verdict import judge
+
+SIZE = (30, 3)
+SIGMA = math.sqrt(math.log(1 + 0.3**2))  # a spread of 30%
+FACTS = {"replies": {"source": "scripted", "model": None}, "settings": {}}
+CHANGES = {
+    "Nothing changed": ({}, lambda share: share <= 0.05),
+    "One arm's tokens rise 30%": ({"dearer": 1.3}, lambda share: share >= 0.9),
+    "One arm's success falls 30 points": ({"rate": 0.5}, lambda share: share >= 0.9),
+}
+
+
+def trials(rng, arm, ranks, scale, likeness, rate=0.8, dearer=1.0) -> list[Row]:
+    """Every metric has its own noise, which is the worst for the rate of false alarms."""
+    solved = rng.random(SIZE) < chances(rate, likeness, ranks)[:, None]
+    tokens, cost, turns = scale * lognormal(rng, SIGMA, (3, *SIZE))
+    clean, answer = rng.random(SIZE) < 0.9, rng.choice(["x", "y"], SIZE, p=[0.8, 0.2])
+    return [
+        Row(
+            *("s", str(at[0]), arm, at[1], int(solved[at]), math.ceil(3 * turns[at])),
+            input_tokens=math.ceil(1000 * tokens[at] * dearer),
+            output_tokens=0,
+            cost_usd=Decimal(cost[at]),
+            stop_reason="finished" if clean[at] else "turn_limit",
+            answer=answer[at],
+        )
+        for at in np.ndindex(SIZE)
+    ]
+
+
+def fails(rng, likeness: float, same_cases: bool, change: dict[str, float]) -> bool:
+    def run(ranks, **changed) -> Results:
+        rows = trials(rng, "a", ranks, scale, likeness, **changed)
+        return Results.of(rows + trials(rng, "b", ranks, scale, likeness), facts=FACTS)
+
+    ranks, scale = rng.random((2, SIZE[0])), lognormal(rng, likeness, (SIZE[0], 1))
+    base, new = run(ranks[0]), run(ranks[0 if same_cases else 1], **change)
+    return judge(base, new, Rules(), [])["status"] == "failed"
+
+
+def main(quick: bool) -> int:
+    worlds = {"Independent repeats": (0, True)}
+    if not quick:
+        worlds |= {"Correlation 0.5": (0.5, True), "Repeats always agree": (1, True)}
+        worlds |= {"Correlation 0.5, other cases are hard": (0.5, False)}
+    print(f"| The gate fails | {' | '.join(worlds)} |\n{'|---' * (1 + len(worlds))}|")
+    missed = False
+    for title, (change, meets_target) in CHANGES.items():
+        rng, draws = np.random.default_rng(list(title.encode())), 150 if quick else 1000
+        shares = [fmean(fails(rng, *w, change) for _ in range(draws)) for w in worlds.values()]
+        print(f"| {title} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+        missed |= not meets_target(shares[0])
+    return missed
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="independent repeats, fewer draws")
+    sys.exit(main(parser.parse_args().quick))

@@ -1,0 +1,107 @@
+"""The commands that turn runs into decisions and keep them true."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from twinrun.cli import console, flags
+from twinrun.cli.flags import Config, Margin, option, taking
+from twinrun.errors import TwinrunError
+
+_EITHER = "A baseline, a run's folder or a trials.csv."
+
+
+# fmt: off
+@taking(flags.bars)
+def adr(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder or a CSV file.")],
+    folder: Annotated[Path | None, option(
+        "Record", "DIR", "Default: the folder in .adr-dir, else docs/decisions.", "--dir")] = None,
+    template: Annotated[str, option(
+        "Record", "madr|nygard|FILE", "Default: madr.", "--template", "--format")] = "madr",
+    scenario: Annotated[str | None, option("Record", "NAME", "Default: one for each.")] = None,
+    title: Annotated[str | None, option("Record", "TEXT", "Default: the decision.")] = None,
+    supersedes: Annotated[str | None, option(
+        "Record", "NUMBER|NAME", "An earlier record, which is linked both ways.")] = None,
+    optimise: Annotated[str | None, option(
+        "Drivers", "cost|success|time|tokens|turns", "Default: cost.", "--optimise", "--optimize"
+    )] = None,
+    monthly_volume: Annotated[int | None, option("Drivers", "N", "Tasks a month.")] = None,
+    margin: Margin = None,
+    config: Config = None,
+    **bars: Any,
+) -> None:
+    """Write an architecture decision record from a run."""
+    from twinrun.decisions.writing import write_adr
+
+    for file in write_adr(
+        run, folder=folder, template=template, scenario=scenario, title=title, margin=margin,
+        supersedes=supersedes, optimise=optimise, monthly_volume=monthly_volume, config=config,
+        **bars,
+    ):
+        console.say(f"Wrote {file}")
+
+
+def baseline(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder or a trials.csv.")],
+    out: Annotated[Path, option(
+        "Options", "FILE", "Default: twinrun-baseline.json.")] = Path("twinrun-baseline.json"),
+) -> None:
+    """Write or update the baseline that `compare` holds new runs to."""
+    from twinrun.gate.comparison import write_baseline
+
+    console.say(f"Wrote {write_baseline(run, out)}")
+
+
+def compare(
+    base: Annotated[Path, typer.Argument(metavar="BASE", help=_EITHER)],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help=_EITHER)],
+    decisions: Annotated[list[Path] | None, option(
+        "Run", "FILE", "Repeatable. A record whose decision must still hold.", "--decision"
+    )] = None,
+    exact: Annotated[bool | None, option(
+        "Run", "", "Fail on any trial that got worse. Default: between two replays.",
+        "--exact/--no-exact")] = None,
+    config: Config = None,
+    markdown: Annotated[Path | None, option("Output", "FILE", "Also write Markdown.")] = None,
+    junit: Annotated[Path | None, option("Output", "FILE", "Also write JUnit XML.")] = None,
+    json: Annotated[Path | None, option("Output", "FILE", "Also write JSON.")] = None,
+) -> None:
+    """Gate a new run: exit 1 on a regression, and 3 if the comparison is incomplete."""
+    # fmt: on
+    from twinrun.gate import comparison
+
+    done = comparison.compare(base, new, decisions=decisions or (), exact=exact, config=config)
+    _print_comparison(done.summary)
+    for file, text in ((markdown, done.markdown), (junit, done.junit), (json, done.json)):
+        if file and file.resolve() in (base.resolve(), new.resolve()):
+            raise TwinrunError(f"The output would replace {file}. Choose another file.")
+        if file:
+            _write(file, text(), "w")
+    if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        _write(Path(step_summary), f"\n{done.markdown()}", "a")
+    raise typer.Exit(comparison.EXIT_STATUS[done.summary["status"]])
+
+
+def _print_comparison(result: dict[str, Any]) -> None:
+    from twinrun.gate import outputs
+
+    for arm in result["arms"]:
+        console.say(f"{arm['scenario']}, {arm['arm']}", style="bold")
+        console.print_table(outputs.table(result, arm))
+        console.say("".join(f"{line}\n" for line in outputs.flips(arm)))
+    console.say("\n".join([outputs.method(result), *outputs.notes(result)]))
+    for finding in outputs.findings(result):
+        console.say(finding, style="red")
+    console.say(outputs.HEADLINES[result["status"]], style="bold")
+
+
+def _write(file: Path, text: str, mode: str) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open(mode, encoding="utf-8", errors="replace") as opened:
+            opened.write(text)
+    except OSError as error:
+        raise TwinrunError(f"Cannot write {file}: {error.strerror}. Choose another file.") from None

@@ -1,0 +1,91 @@
+"""Groups of flags that several commands take. Each is the signature of a function."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Command = Callable[..., None]
+
+
+def option(group: str, metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(
+        *names, metavar=metavar, help=text, rich_help_panel=group, show_default=False
+    )
+
+
+def taking(*groups: Command) -> Callable[[Command], Command]:
+    """Gives a command these groups' flags in place of its `**flags`."""
+
+    def extend(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        added = [p for group in groups for p in inspect.signature(group).parameters.values()]
+        command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
+        return command
+
+    return extend
+
+
+Margin = Annotated[
+    float | None, option("Run", "POINTS", "A gap in success that does not matter. Default: 10.")
+]
+Config = Annotated[Path | None, option("Run", "FILE", "Default: twinrun.toml.")]
+
+
+# fmt: off
+def settings(
+    scenarios: Annotated[list[str] | None, typer.Argument(
+        metavar="[SCENARIO]...", help="See `twinrun list`. Default: math, code-repair.")] = None,
+    arms: Annotated[list[str] | None, option(
+        "Work", "NAME[:key=value,...]", "Repeatable. Default: conversation, graph, single.", "--arm"
+    )] = None,
+    cases: Annotated[Path | None, option("Work", "FILE", "Your own cases.")] = None,
+    limit: Annotated[int | None, option(
+        "Work", "N", "Cases per scenario. Default: 20, or all of a file.")] = None,
+    repeats: Annotated[int | None, option("Work", "K", "Trials per case. Default: 3.")] = None,
+    seed: Annotated[int | None, option("Work", "S", "For cases and sampling. Default: 0.")] = None,
+    same_seed: Annotated[bool | None, option(
+        "Work", "", "One seed for all repeats, to measure the provider's own noise.",
+        "--same-seed/--no-same-seed")] = None,
+    model: Annotated[str | None, option(
+        "Model", "NAME", "Call this model, with the key in OPENAI_API_KEY.")] = None,
+    base_url: Annotated[str | None, option("Model", "URL", "Any OpenAI-compatible API.")] = None,
+    replay: Annotated[Path | None, option(
+        "Model", "RUN", "Use this run's replies. With --model, call it for the rest.")] = None,
+    temperature: Annotated[float | None, option("Model", "T", "Default: the provider's.")] = None,
+    max_reply_tokens: Annotated[int | None, option("Model", "N", "Length of one reply.")] = None,
+    price: Annotated[str | None, option(
+        "Model", "IN,OUT[,CACHED]", "Dollars per million tokens.")] = None,
+    price_as: Annotated[str | None, option(
+        "Model", "MODEL", "Cost the tokens at another model's list price.")] = None,
+    max_turns: Annotated[int | None, option("Limits", "N", "Per trial. Default: 10.")] = None,
+    max_tokens: Annotated[int | None, option("Limits", "N", "Per trial.")] = None,
+    max_cost: Annotated[str | None, option("Limits", "USD", "Per trial.")] = None,
+    timeout: Annotated[float | None, option(
+        "Limits", "SECONDS", "Per trial. Default: 300.")] = None,
+    budget: Annotated[str | None, option("Limits", "USD", "For the run. Default: 5.")] = None,
+    out: Annotated[Path | None, option(
+        "Run", "DIR", "The run's folder; give it again to resume. Default: under runs/.")] = None,
+    concurrency: Annotated[int | None, option("Run", "C", "Trials at once. Default: 4.")] = None,
+    retries: Annotated[int | None, option("Run", "N", "Of a failed call. Default: 5.")] = None,
+    sandbox: Annotated[str | None, option(
+        "Run", "KIND", "auto, bubblewrap, landlock, docker or none.")] = None,
+    margin: Margin = None,
+) -> None: ...
+
+
+def bars(
+    min_success: Annotated[str | None, option("Drivers", "SHARE", "Such as 80% or 0.8.")] = None,
+    max_cost_per_task: Annotated[float | None, option("Drivers", "USD", "The mean.")] = None,
+    max_p95_seconds: Annotated[float | None, option("Drivers", "SECONDS", "Per task.")] = None,
+    min_pass_k: Annotated[str | None, option(
+        "Drivers", "SHARE", "The chance that k repeats all succeed.")] = None,
+    k: Annotated[int | None, option("Drivers", "K", "Default: the run's repeats.", "--k")] = None,
+    max_mean_tokens: Annotated[float | None, option("Drivers", "N", "Per task.")] = None,
+    max_mean_turns: Annotated[float | None, option("Drivers", "N", "Per task.")] = None,
+    max_runaways: Annotated[str | None, option(
+        "Drivers", "SHARE", "Trials that only a limit ends.")] = None,
+) -> None: ...

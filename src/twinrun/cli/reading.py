@@ -1,0 +1,57 @@
+"""The commands that read runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from twinrun.cli import console
+from twinrun.cli.flags import Margin, option
+
+
+# fmt: off
+def report(
+    run: Annotated[Path, typer.Argument(
+        metavar="RUN|FILE.csv", help="A run's folder, or results with case, arm and success.")],
+    out: Annotated[Path | None, option(
+        "Run", "DIR", "Default: the run's folder, or FILE-report.")] = None,
+    margin: Margin = None,
+    rescore: Annotated[bool, option(
+        "Run", "", "Score the stored answers again. With --out, in a copy of the run.", "--rescore"
+    )] = False,
+    sandbox: Annotated[str, option("Run", "KIND", "For --rescore. Default: auto.")] = "auto",
+) -> None:
+    """Write a report from a run's store or from a CSV file, with no model call."""
+    # fmt: on
+    from twinrun.run import Run, rescored
+
+    if rescore:
+        run, changed = rescored(run, out, sandbox)
+        console.say(f"Scored again. Trials whose success changed: {len(changed)}.")
+        for trial in changed[:20]:
+            console.say(f"  {trial}")
+    opened = Run(run, margin=margin)
+    console.print_summary(opened.summary, opened.write_report(out))
+
+
+# fmt: off
+def show(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    case: Annotated[str | None, typer.Argument(metavar="[CASE]", help="A case's id.")] = None,
+    arm: Annotated[str | None, option("Trial", "NAME", "Default: the first.")] = None,
+    repeat: Annotated[int | None, option("Trial", "N", "Default: the first.")] = None,
+    scenario: Annotated[str | None, option("Trial", "NAME", "Default: the first.")] = None,
+    sent: Annotated[bool, option("Trial", "", "Print each request too.", "--sent")] = False,
+) -> None:
+    """Print one trial: its turns, code results, state changes and diagnosis."""
+    # fmt: on
+    from twinrun.cli.showing import show_trial
+
+    show_trial(run, {"scenario": scenario, "case": case, "arm": arm, "repeat": repeat}, sent=sent)
+
+
+def list_choices() -> None:
+    """Show the scenarios, the arms and their options."""
+    from twinrun.cli.listing import print_choices
+
+    print_choices()

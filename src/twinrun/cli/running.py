@@ -1,0 +1,71 @@
+"""The commands that run trials."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from twinrun.cli import console, flags
+from twinrun.cli.flags import Config, option, taking
+
+INCOMPLETE = 3
+
+
+@taking(flags.settings)
+def bench(config: Config = None, **given: Any) -> None:
+    """Run the arms on the same cases. With no --model, replay the shipped recording."""
+    from twinrun.api import execute
+    from twinrun.eval.settings import with_config
+
+    with _display() as shown:
+        run = execute(with_config(given, config), shown.start, shown.advance, shown.ask)
+    console.print_summary(run.summary, run.path / "report.html")
+    _require_complete(run.summary, run.path)
+
+
+# fmt: off
+@taking(flags.settings, flags.bars)
+def sweep(
+    vary: Annotated[list[str] | None, option(
+        "Work", "NAME=VALUES", "Repeatable: max-turns=1..10, max-cost=0.01,0.05, model=A,B or "
+        "conversation:history=full,window. Default: every turn cap up to --max-turns.")] = None,
+    config: Config = None,
+    **given: Any,
+) -> None:
+    """Find the cheapest set-up that is still good enough."""
+    # fmt: on
+    from twinrun.sweeps import outputs
+    from twinrun.sweeps.sweep import execute
+
+    with _display() as shown:
+        done = execute(given, vary or (), config, shown.start, shown.advance, shown.ask)
+    summary = done.summary
+    for name, scenario in summary["scenarios"].items():
+        console.say(f"\n{name}", style="bold")
+        console.print_table(outputs.table(scenario, intervals=False))
+        console.say("\n" + "\n".join(outputs.sentences(scenario)))
+    sent, alone = summary["live_calls"], summary["charged_calls"]
+    calls = f"Calls sent: {sent:,}. Each alone, the set-ups would have sent {alone:,}."
+    console.say("\n".join(["", *summary["replies"], *summary["price_notes"], calls]))
+    for caveat in summary["caveats"]:
+        console.say(caveat, style="yellow")
+    console.say(f"Report: {done.path / 'sweep.html'}")
+    _require_complete(summary, done.path)
+
+
+@contextmanager
+def _display() -> Iterator[console.Display]:
+    with console.Display() as display:
+        try:
+            yield display
+        except KeyboardInterrupt:
+            display.interrupted()
+            raise typer.Exit(INCOMPLETE) from None
+
+
+def _require_complete(summary: dict[str, Any], out: Path) -> None:
+    if not summary["complete"]:
+        console.say(f"Incomplete. To resume, repeat the command with --out {out}")
+        raise typer.Exit(INCOMPLETE)

@@ -1,0 +1,1 @@
+"""Architecture decision records, written from a run."""

@@ -1,0 +1,44 @@
+"""What every command that runs trials needs around them."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import TypeVar
+
+from twinrun.errors import TwinrunError
+
+T = TypeVar("T")
+
+
+def off_the_loop(work: Callable[[], T]) -> T:
+    """Moves work to another thread if this one already runs an event loop, as in a notebook."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(work).result()
+    return work()
+
+
+def new_folder() -> Path:
+    stamp = datetime.now().strftime("%Y-%m-%d-%H%M%S")
+    folders = (Path("runs", f"{stamp}-{n}" if n > 1 else stamp) for n in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+@contextmanager
+def store_errors(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        raise TwinrunError(
+            f"Cannot write in {out}: {error}. Make room or mend its permissions, "
+            f"then resume with --out {out}."
+        ) from None

@@ -1,0 +1,141 @@
+"""Each gated metric of one arm, before and after, turned so that above zero is worse."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from twinrun.analysis import stats
+from twinrun.analysis.determinism import all_succeed, equal_pairs
+from twinrun.analysis.rows import Row, by_case
+
+PerCase = Callable[[list[Row]], float | None]
+
+
+def _mean(metric: str) -> PerCase:
+    def of(repeats: list[Row]) -> float | None:
+        values = [value for row in repeats if (value := row.measure(metric)) is not None]
+        return fmean(values) if len(values) == len(repeats) else None
+
+    return of
+
+
+def _agreement(column: str) -> PerCase:
+    def of(repeats: list[Row]) -> float | None:
+        values = [value for row in repeats if (value := getattr(row, column)) not in (None, "")]
+        return equal_pairs(values) if len(values) > 1 else None
+
+    return of
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    margin: str
+    worded_as: str
+    per_case: PerCase
+    by_trial: bool = True
+
+    @property
+    def is_share(self) -> bool:
+        """More of a share is better, and more of an amount is worse."""
+        return self.worded_as == "share"
+
+
+METRICS = (
+    Metric("success", "success", "share", _mean("success")),
+    Metric("tokens", "tokens", "tokens", _mean("tokens")),
+    Metric("cost", "cost", "cost_usd", _mean("cost_usd")),
+    Metric("turns", "turns", "turns", _mean("turns")),
+    Metric("clean termination", "termination", "share", _mean("clean")),
+    Metric("same outcome", "determinism", "share", _agreement("success"), by_trial=False),
+    Metric("same answer", "determinism", "share", _agreement("answer"), by_trial=False),
+)
+
+
+@dataclass(frozen=True)
+class Measure:
+    metric: Metric
+    base: float | None
+    new: float | None
+    contrast: stats.Contrast
+    worse_cases: list[str]
+    """Those in which a trial got worse, which is all that counts between two replays."""
+    excused: bool = False
+
+    @property
+    def is_known(self) -> bool:
+        return self.base is not None and self.new is not None
+
+    @property
+    def loss(self) -> float:
+        """In points for a share, and in percent for an amount."""
+        assert self.base is not None and self.new is not None
+        if self.metric.is_share:
+            return round(100 * (self.base - self.new), 9)
+        return (
+            round(100 * (self.new / self.base - 1), 9) if self.base else math.inf if self.new else 0
+        )
+
+    @property
+    def p_worse(self) -> float:
+        if self.is_known and self.loss == math.inf:  # no ratio exists, so count the cases
+            return 0.5 ** len(self.worse_cases)
+        return self.contrast.p_above(0)
+
+    def missable(self, level: float) -> int | None:
+        """The least loss that a test at `level` would find four times in five. None if none."""
+        if not self.contrast.testable:
+            return None
+        most = round(100 * (self.base or 0)) if self.metric.is_share else 1000
+        sizes = range(1, most + 1)
+        return next((n for n in sizes if self._with_loss(n / 100).p_above(0) <= level), None)
+
+    def _with_loss(self, loss: float) -> stats.Contrast:
+        seen = replace(self.contrast, handicap=stats.POWER_Z)
+        if not self.metric.is_share:
+            return replace(seen, centre=math.log1p(loss), differing=seen.cases)
+        # The hardest loss to see is one that takes whole cases.
+        squares = max(seen.squares, seen.cases * loss * (1 - loss))
+        lower = stats.End(tuple((w, d + seen.centre - loss) for w, d in seen.lower.pseudo_cases))
+        return replace(seen, centre=loss, squares=squares, differing=seen.cases * loss, lower=lower)
+
+
+def measures(base: list[Row], new: list[Row]) -> Iterator[Measure]:
+    """On the cases that both have scored."""
+    before, after = (
+        by_case(row for row in rows if row.success is not None) for rows in (base, new)
+    )
+    shared = [case for case in before if case in after]
+    for metric in METRICS:
+        old, now = (
+            {case: value for case in shared if (value := metric.per_case(side[case])) is not None}
+            for side in (before, after)
+        )
+        if metric.by_trial:  # a mean of the known part would flatter a run
+            old, now = (side if len(side) == len(shared) else {} for side in (old, now))
+        cases = [case for case in old if case in now]
+        a, b = [old[case] for case in cases], [now[case] for case in cases]
+        yield Measure(
+            metric,
+            base=fmean(a or old.values()) if old else None,
+            new=fmean(b) if b else None,
+            contrast=stats.difference(a, b) if metric.is_share else stats.ratio(b, a),
+            worse_cases=[case for case in cases if _got_worse(metric, before[case], after[case])],
+            # An arm that starts to solve a case at times agrees less with itself, and is better.
+            excused=metric.name == "same outcome"
+            and _pass_2(after, cases) >= _pass_2(before, cases),
+        )
+
+
+def _pass_2(cases: dict[str, list[Row]], names: list[str]) -> float:
+    return round(sum(all_succeed([cases[name] for name in names], 2)), 9)
+
+
+def _got_worse(metric: Metric, before: list[Row], after: list[Row]) -> bool:
+    earlier = {row.repeat: row for row in before}
+    twins = [([earlier[row.repeat]], [row]) for row in after if row.repeat in earlier]
+    if not metric.by_trial:
+        twins = [([old for (old,), _ in twins], [now for _, (now,) in twins])]
+    values = ((metric.per_case(old) or 0, metric.per_case(now) or 0) for old, now in twins)
+    return any(now < old if metric.is_share else now > old for old, now in values)

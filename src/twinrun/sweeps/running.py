@@ -1,0 +1,68 @@
+"""Runs a sweep's passes in turn, with one pool of workers and one budget."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from twinrun.eval.human import AskPerson
+from twinrun.eval.manifest import write_manifest
+from twinrun.eval.plan import Plan, make_plan
+from twinrun.eval.runner import OnProgress, run_plan, workers_for
+from twinrun.store import STORE_NAME, Recording, Store
+from twinrun.sweeps.grid import Pass
+
+
+def plan_passes(
+    given: Mapping[str, Any], passes: list[Pass], out: Path, recording: Store | None
+) -> list[Plan]:
+    """All are checked before any call is paid."""
+    source = Recording(recording) if recording else None
+    return [
+        make_plan({**given, **each.point, "arms": each.arms, "out": out / each.folder}, source)
+        for each in passes
+    ]
+
+
+async def run_passes(
+    plans: list[Plan], recording: Store | None, on_progress: OnProgress, ask_person: AskPerson
+) -> list[Path]:
+    """The folders of the runs that were begun. A halted run ends the sweep."""
+    folders = [plan.settings.out for plan in plans if plan.settings.out]
+    spent = {folder: _spent(folder) for folder in folders}
+    total, before = sum(len(plan.trials) for plan in plans), 0
+    earlier = [recording] if recording else []
+    with ExitStack() as stack:
+        async with workers_for(*plans) as pool:
+            for count, (plan, folder) in enumerate(zip(plans, folders, strict=True), 1):
+                elsewhere = sum(spent.values(), -spent[folder])
+                source = Recording(*earlier) if earlier else None
+                with Store.writing(folder) as store:
+                    write_manifest(store, plan, Recording(recording) if recording else None)
+                    report = partial(_overall, on_progress, before, total)
+                    # Only the first source's limits are known to the plan.
+                    same_limits = plan.has_recorded_limits and count == 1
+                    own = replace(plan, spent_elsewhere=elsewhere, has_recorded_limits=same_limits)
+                    await run_plan(own, pool, store, source, report, ask_person)
+                    spent[folder], halted = store.spent(), store.meta()["halted"]
+                if halted:
+                    return folders[:count]
+                before += len(plan.trials)
+                earlier.append(stack.enter_context(Store.reading(folder)))
+    return folders
+
+
+def _overall(
+    report: OnProgress, before: int, total: int, done: int, _: int, spent: Decimal
+) -> None:
+    report(before + done, total, spent)
+
+
+def _spent(folder: Path) -> Decimal:
+    if not (folder / STORE_NAME).exists():
+        return Decimal(0)
+    with Store.reading(folder) as store:
+        return store.spent()
