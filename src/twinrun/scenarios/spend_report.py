@@ -24,9 +24,9 @@ from twinrun.trial import Trial
 PROMPTS = {
     "role": "You analyse spending with Python. Reply with a short script, without functions or "
     "comments, in a Markdown code block. Use csv.DictReader, not pandas.",
-    "task": "spend.csv lists a quarter's payments. Its columns: {columns}.{untidy}\nFind the total "
-    "of {amount}, and the three vendors to cancel: those with the highest summed {amount}{kept}."
-    "\n\nThe report has two lines:\nTotal: <amount>\nCancel: <three vendors>",
+    "task": "spend.csv lists a quarter's payments. Its columns: {columns}.{untidy}\nSum {amount} "
+    "by {vendor}. The vendors to cancel are the top 3 by that sum{kept}.\n\nThe report has two "
+    "lines:\nTotal: <sum of all payments>\nCancel: <top 3 vendor names>",
     "untidy": " Skip blank rows, and ignore case and spaces around a {vendor}.",
     "kept": ", leaving out any whose {keep} is yes",
     "by_code": "\n\nWrite a Python program that prints the report.",
@@ -82,6 +82,7 @@ class SpendReport(CodeLoop[Payments, dict[str, Any]]):
             columns=", ".join(next(csv.reader(io.StringIO(given.csv, newline="")))),
             untidy=PROMPTS["untidy"].format(vendor=given.vendor_column) * given.untidy,
             amount=given.amount_column,
+            vendor=given.vendor_column,
             kept=PROMPTS["kept"].format(keep=given.keep_column) * bool(given.keep_column),
         )
 
