@@ -12,9 +12,10 @@ from twinrun.scenarios.files import list_field, text_field
 from twinrun.scenarios.numbers import exact_number, last_number, marked_number, same_number
 
 PROMPTS = {
-    "role": "You are a math tutor. Answer the student in one short sentence.",
+    "role": "You are a math tutor. Answer each question in one short sentence.",
     "background": "Background: {background}",
-    "all_at_once": "The student said:\n{earlier}\n\nAnswer only these, one per line:\n{late}",
+    "all_at_once": "The student said:\n{earlier}\n\nAnswer only these {count} questions, one per "
+    "line:\n{late}",
 }
 THINGS = ["pencils", "stamps", "marbles", "stickers", "shells", "erasers", "crayons", "magnets"]
 
@@ -84,6 +85,8 @@ def _generate(d: Dice, level: str) -> tuple[Lesson, list[str]]:
     background = (
         f"In the school shop, {', '.join(f'{t} cost ${p}' for t, p in prices.items())} each."
     )
+    if level == "easy":
+        background = "The student is counting the things in a desk."
 
     def practice() -> str:
         if level == "easy":

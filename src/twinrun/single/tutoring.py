@@ -10,7 +10,11 @@ from twinrun.trial import StopReason, Trial
 def run(scenario: Tutoring, trial: Trial) -> StopReason:
     lesson: Lesson = trial.input
     earlier, late = lesson.messages[: -lesson.scored], lesson.messages[-lesson.scored :]
-    task = scenario.prompts["all_at_once"].format(earlier="\n".join(earlier), late="\n".join(late))
+    task = scenario.prompts["all_at_once"].format(
+        earlier="\n".join(earlier),
+        count=len(late),
+        late="\n".join(f"{number}. {question}" for number, question in enumerate(late, 1)),
+    )
     reply = ask(trial, "tutor", opening(scenario.prompts["role"], lesson.opening(task)))
     trial.step("tutor", {"content": reply})
     lines = [re.sub(r"^\W{0,3}\d[.)]\s", "", line) for line in spoken(reply).splitlines()]
