@@ -12,7 +12,7 @@ def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
     run_team(
         trial,
         scenario.task(trial.input),
-        instructions={"coder": scenario.prompts["role"]},
+        instructions={"coder": scenario.role(trial.input)},
         scripted=Scripted(
             "runner", lambda: talk.check(guard.work).feedback if guard.work else talk.nudge()
         ),

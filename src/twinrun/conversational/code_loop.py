@@ -49,7 +49,7 @@ def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
     coder = assistant(
         trial,
         "coder",
-        scenario.prompts["role"],
+        scenario.role(trial.input),
         history_for(trial),
         max_consecutive_auto_reply=cap or NO_CAP,
         is_termination_msg=lambda message: message["name"] == "runner" and bool(guard.reason),

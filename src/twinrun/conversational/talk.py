@@ -42,7 +42,7 @@ class ReviewTalk:
         prompts = scenario.prompts
         self.instructions = {
             **({scenario.planner: prompts["planner"]} if scenario.planner else {}),
-            scenario.author: prompts["role"],
+            scenario.author: scenario.role(trial.input),
             "reviewer": self.guard.instruct(f"{prompts['reviewer']} {prompts['verdict']}"),
         }
 

@@ -31,7 +31,7 @@ class State(ThreadState):
 
 def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
     def coder(state: State) -> Update:
-        messages = opening(scenario.prompts["role"], state.task)
+        messages = opening(scenario.role(trial.input), state.task)
         if state.attempts:
             draft = scenario.shown(state.code) if state.code else spoken(state.reply)
             messages += revision(draft, state.feedback)

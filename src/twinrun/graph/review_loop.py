@@ -43,7 +43,7 @@ def run(scenario: ReviewLoop[Any, Any], trial: Trial) -> StopReason:
         return {"plan": spoken(reply), "thread": [(scenario.planner, reply)]}
 
     def write(state: State) -> Update:
-        messages = opening(prompts["role"], state.task, state.plan)
+        messages = opening(scenario.role(trial.input), state.task, state.plan)
         if state.attempts:
             messages += revision(state.draft, state.feedback)
         reply = speak(trial, author, state, messages)

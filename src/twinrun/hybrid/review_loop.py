@@ -29,7 +29,7 @@ def run(scenario: ReviewLoop[Any, Any], trial: Trial) -> StopReason:
     guard, hear_coder = talk.guard, partial(talk.hear, "coder")
 
     def draft(state: State) -> Update:
-        messages = opening(scenario.prompts["role"], state.task)
+        messages = opening(scenario.role(trial.input), state.task)
         if state.reply is not None:
             messages += revision(state.reply, scenario.prompts["no_code"])
         reply = ask(trial, "coder", messages)

@@ -29,6 +29,10 @@ class CodeLoop(Scenario[InputT, ExpectedT]):
     def task(self, given: InputT) -> str:
         """The first user message."""
 
+    def role(self, given: InputT) -> str:
+        """The author's instructions."""
+        return self.prompts["role"]
+
     @abstractmethod
     def read_reply(self, trial: Trial, reply: str | None) -> str | None:
         """Hands in any answer that a reply states in words, and returns its code, if any."""

@@ -16,12 +16,16 @@ class Requirement(Input, frozen=True):
     example: dict[str, bool | int]
     """One test, which shows the fields and their types. The last field is the expected result."""
 
+    @property
+    def result(self) -> str:
+        return list(self.example)[-1]
+
 
 def generate(d: Dice, level: str) -> tuple[Requirement, dict[str, Any]]:
     low = d.roll(3, 40)
     if level == "easy":
         field, subject = d.pick(MINIMUMS)
-        text = f"{subject} is valid if it is at least {low}."
+        text = f"{subject} is valid if it is {low} or more, and invalid if it is {low - 1} or less."
         spec = {"kind": "range", "field": field, "low": low, "high": None}
         return Requirement(text=text, example={field: low + 50, "valid": True}), spec
     if level == "medium":

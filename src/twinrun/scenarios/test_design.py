@@ -19,12 +19,15 @@ from twinrun.trial import Trial
 MOST_TESTS = 10  # without a cap, listing every value would catch every fault
 PROMPTS = {
     "planner": "You analyse requirements. In one sentence, name the boundary values to test.",
-    "role": "You design test cases. Reply with a JSON list, and nothing else.",
+    "role": "You write test cases as JSON. Reply with one short JSON list of at most {most}, and "
+    "nothing else. Format: [{example}, ...]",
     "reviewer": "You review test cases. Write no JSON.",
     "verdict": "If they are right and cover each boundary, reply with one word: APPROVED. If not, "
     "name the fault in one sentence.",
-    "task": "{text}\n\nTest the values on both sides of each boundary. Write at most {most} test "
-    "cases, as a JSON list like [{example}]",
+    "task": "Requirement: {text}\n\n{coverage}",
+    # What to cover, by the name of the expected result.
+    "valid": "Test only the boundaries: the valid value and the invalid value next to each.",
+    "status": "Test only the boundary: the value on each side of it, with each password.",
     "passed": "The list is well formed.",
     "too_many": "Send at most {most} test cases.",
     "malformed": "Each test case needs the fields and types of {example}",
@@ -59,9 +62,11 @@ class TestDesign(ReviewLoop[Requirement, dict[str, Any]]):
         return Case(text_field(row, "id", default=origin.id), given, spec)
 
     def task(self, given: Requirement) -> str:
-        return PROMPTS["task"].format(
-            text=given.text, most=MOST_TESTS, example=json.dumps(given.example)
-        )
+        return PROMPTS["task"].format(text=given.text, coverage=PROMPTS[given.result])
+
+    def role(self, given: Requirement) -> str:
+        """Only the designer is told the format: an analyst that sees it writes the tests itself."""
+        return _about_format("role", given)
 
     def read_reply(self, trial: Trial, reply: str | None) -> str | None:
         return json.dumps(tests) if (tests := read_tests(spoken(reply))) else None
@@ -71,13 +76,11 @@ class TestDesign(ReviewLoop[Requirement, dict[str, Any]]):
 
     def check(self, given: Requirement, code: str, run_code: RunCode) -> Check:
         fault = _fault(read_tests(code), given)
-        feedback = PROMPTS[fault or "passed"].format(
-            most=MOST_TESTS, example=json.dumps(given.example)
-        )
+        feedback = _about_format(fault or "passed", given)
         return Check(passed=not fault, feedback=feedback, answer=code)
 
     def score(self, case: DesignCase, answer: str, run_code: RunCode) -> bool:
-        tests, result = read_tests(answer), list(case.input.example)[-1]
+        tests, result = read_tests(answer), case.input.result
         if _fault(tests, case.input):
             return False
         correct, *faulty = (
@@ -99,6 +102,10 @@ def read_tests(text: str) -> list[dict[str, Any]]:
         except (ValueError, SyntaxError, TypeError, MemoryError):
             continue
     return list(tests.values())
+
+
+def _about_format(prompt: str, given: Requirement) -> str:
+    return PROMPTS[prompt].format(most=MOST_TESTS, example=json.dumps(given.example))
 
 
 def _fault(tests: list[dict[str, Any]], given: Requirement) -> str | None:

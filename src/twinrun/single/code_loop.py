@@ -7,7 +7,7 @@ from twinrun.trial import StopReason, Trial
 
 def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
     reply = ask(
-        trial, scenario.author, opening(scenario.prompts["role"], scenario.task(trial.input))
+        trial, scenario.author, opening(scenario.role(trial.input), scenario.task(trial.input))
     )
     trial.step(scenario.author, {"content": reply})
     if code := scenario.read_reply(trial, reply):
