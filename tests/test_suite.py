@@ -191,6 +191,17 @@ def test_no_expected_answer_or_hidden_test_reaches_a_prompt(runs, name, arm):
     assert searched
 
 
+@pytest.mark.parametrize("arm", [arm for name, arm in PAIRS if name == "test-design"])
+def test_only_the_designer_is_told_the_format_and_its_example_is_no_answer(runs, arm):
+    repeat = list(SITUATIONS).index("right") + 1
+    with Store.reading(runs["test-design"][0].path) as store:
+        for case in SCENARIOS["test-design"].cases(CASES, 0):
+            assert case.input.example not in boundary_tests(case.expected)
+            requests = store.requests(TrialId("test-design", case.id, arm, repeat))
+            told = [role_of(r) for r in requests if json.dumps(case.input.example) in text_of(r)]
+            assert told == ["author"]
+
+
 def test_parallel_calls_and_interrupts_replay_to_the_same_rows(runs, tmp_path):
     run = runs["contract-review"][0]
     assert twinrun.bench(replay=run.path, out=tmp_path / "again").trials().equals(run.trials())
