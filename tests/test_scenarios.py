@@ -11,9 +11,9 @@ from twinrun import TwinrunError
 from twinrun.digest import digest
 from twinrun.sandbox import choose_sandbox
 from twinrun.scenarios import SCENARIOS
-from twinrun.scenarios.base import Origin
 from twinrun.scenarios.code_repair import built_in_tasks
 from twinrun.scenarios.files import read_cases
+from twinrun.scenarios.origin import Origin
 
 MATH, REPAIR = SCENARIOS["math"], SCENARIOS["code-repair"]
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"

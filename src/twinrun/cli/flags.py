@@ -38,11 +38,16 @@ Config = Annotated[Path | None, option("Run", "FILE", "Default: twinrun.toml.")]
 # fmt: off
 def settings(
     scenarios: Annotated[list[str] | None, typer.Argument(
-        metavar="[SCENARIO]...", help="See `twinrun list`. Default: math, code-repair.")] = None,
+        metavar="[SCENARIO|PATH]...", help="See `twinrun list`. Default: math, code-repair.")] = None,
     arms: Annotated[list[str] | None, option(
         "Work", "NAME[:key=value,...]", "Repeatable. Default: conversation, graph, single.", "--arm"
     )] = None,
+    arm_commands: Annotated[list[str] | None, option(
+        "Work", "NAME=COMMAND", "Repeatable. Any program as an arm.", "--arm-command")] = None,
     cases: Annotated[Path | None, option("Work", "FILE", "Your own cases.")] = None,
+    columns: Annotated[list[str] | None, option(
+        "Work", "FIELD=HEADER", "Repeatable. Which column holds a field.", "--column")] = None,
+    sheet: Annotated[str | None, option("Work", "NAME", "Of a workbook of cases.")] = None,
     limit: Annotated[int | None, option(
         "Work", "N", "Cases per scenario. Default: 20, or all of a file.")] = None,
     repeats: Annotated[int | None, option("Work", "K", "Trials per case. Default: 3.")] = None,
@@ -55,6 +60,8 @@ def settings(
     base_url: Annotated[str | None, option("Model", "URL", "Any OpenAI-compatible API.")] = None,
     replay: Annotated[Path | None, option(
         "Model", "RUN", "Use this run's replies. With --model, call it for the rest.")] = None,
+    ignore: Annotated[list[str] | None, option(
+        "Model", "REGEX", "Repeatable. Text that a replay ignores, such as a timestamp.")] = None,
     temperature: Annotated[float | None, option("Model", "T", "Default: the provider's.")] = None,
     max_reply_tokens: Annotated[int | None, option("Model", "N", "Length of one reply.")] = None,
     price: Annotated[str | None, option(

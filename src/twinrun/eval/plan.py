@@ -166,7 +166,7 @@ def _cases(name: str, settings: Settings, recording: Recording | None) -> dict[s
     stored = recording.cases(name) if recording else []
     recorded = recording.meta() if recording else {}
     if settings.cases:
-        cases = read_cases(scenario, settings.cases)
+        cases = read_cases(scenario, settings.cases, settings.columns, settings.sheet)
     elif stored and (
         recorded["case_file"]
         or (recorded["settings"]["seed"] == settings.seed and (limit or 0) <= len(stored))

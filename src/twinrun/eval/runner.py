@@ -71,6 +71,7 @@ async def run_plan(
             reprice=plan.reprice,
             budget=plan.budget,
             retries=settings.retries,
+            ignore=settings.ignore,
             spent=store.spent() + plan.spent_elsewhere,
             prices_used=set(store.meta()["prices_used"]),
         )

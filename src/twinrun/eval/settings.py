@@ -1,5 +1,6 @@
 """A run's settings, and the layers they come from: a recording, twinrun.toml, the caller."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from decimal import Decimal
@@ -22,9 +23,12 @@ Dollars = Annotated[Decimal, Field(gt=0)]
 class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     scenarios: Annotated[tuple[str, ...], Field(min_length=1)] = ("math", "code-repair")
     arms: Annotated[tuple[str, ...], Field(min_length=1)] = ("conversation", "graph", "single")
+    arm_commands: dict[str, str] = {}
     model: Annotated[str, Field(min_length=1)] | None = None
     base_url: str | None = None
     cases: Path | None = None
+    columns: dict[str, str] = {}
+    sheet: str | None = None
     limit: Count | None = None
     repeats: Count = 3
     seed: int = 0
@@ -43,12 +47,36 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     retries: Annotated[int, Field(ge=0, le=100)] = 5
     sandbox: Literal["auto", "bubblewrap", "landlock", "docker", "none"] = "auto"
     replay: Path | None = None
+    ignore: tuple[str, ...] = ()
     out: Path | None = None
 
-    @field_validator("scenarios", "arms", mode="before")
+    @field_validator("scenarios", "arms", "ignore", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return (value,) if isinstance(value, str) else value
+
+    @field_validator("arm_commands", "columns", mode="before")
+    @classmethod
+    def _pairs(cls, value: object) -> object:
+        if not isinstance(value, str | list | tuple):
+            return value
+        pairs = [
+            str(text).partition("=") for text in ([value] if isinstance(value, str) else value)
+        ]
+        named = {name.strip(): given.strip() for name, _, given in pairs}
+        if len(named) < len(pairs) or not all([*named, *named.values()]):
+            raise ValueError("Write each as NAME=VALUE, with a name of its own")
+        return named
+
+    @field_validator("ignore")
+    @classmethod
+    def _patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"It is not a regular expression: {error}") from None
+        return patterns
 
 
 LIMITS = ("max_turns", "max_tokens", "max_cost", "timeout")
@@ -57,7 +85,7 @@ DEFINING = (
     *(*LIMITS, "price", "price_as"),
 )
 """Settings that give a run's rows their meaning. A resumed run may not change them."""
-INHERITED = (*DEFINING, "limit", "repeats", "margin")
+INHERITED = (*DEFINING, "limit", "repeats", "margin", "ignore")
 """Settings that a replay takes from its recording."""
 
 
@@ -98,12 +126,13 @@ def recorded_settings(meta: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flag(name: str) -> str:
-    return {"scenarios": "SCENARIO", "arms": "--arm"}.get(name, f"--{name.replace('_', '-')}")
+    odd = {"arms": "--arm", "arm_commands": "--arm-command", "columns": "--column"}
+    return (odd | {"scenarios": "SCENARIO"}).get(name, f"--{name.replace('_', '-')}")
 
 
 def with_config(given: Mapping[str, Any], config: Path | None) -> dict[str, Any]:
     """The caller's settings over those of `config`, or of twinrun.toml in this folder."""
-    given = {name: value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in given.items() if value not in (None, (), [])}
     table, file = read_config(config)
     values = {name: value for name, value in table.items() if name not in SECTIONS}
     settings = validate(values, file)
@@ -143,7 +172,8 @@ def read_config(config: Path | None) -> tuple[dict[str, Any], Path]:
         raise TwinrunError(f"{file} is not valid TOML in UTF-8: {error}. Mend it.") from None
     if (found := table.pop("format", CONFIG_FORMAT)) != CONFIG_FORMAT:
         raise TwinrunError(f"{file} has format {found}; this release reads 1. Upgrade twinrun.")
-    return _underscored(table), file
+    named = {name.replace("-", "_"): value for name, value in table.items()}
+    return named | {name: _underscored(named[name]) for name in SECTIONS if name in named}, file
 
 
 def _underscored(value: Any) -> Any:

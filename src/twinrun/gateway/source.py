@@ -44,6 +44,8 @@ class Source:
     budget: Decimal | None
     retries: int
     spent: Decimal
+    ignore: tuple[str, ...] = ()
+    """Patterns of volatile text, which a replay does not compare."""
     halted: str | None = None
     prices_used: set[str] = field(default_factory=set)
     """The model that answers may not be the one asked for, nor have its price."""

@@ -1,12 +1,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, Field
 
 from twinrun.sandbox import RunCode
+from twinrun.scenarios.origin import Origin
 
 
 class Input(BaseModel, frozen=True):
@@ -27,14 +27,6 @@ class Case(Generic[InputT, ExpectedT]):
     expected: ExpectedT
 
 
-@dataclass(frozen=True)
-class Origin:
-    """Where a row came from: its id if it has none, and the folder that its paths start from."""
-
-    id: str = ""
-    folder: Path = Path()
-
-
 class Scenario(ABC, Generic[InputT, ExpectedT]):
     """A task family. `expected` must be plain JSON, since runs store their cases."""
 
@@ -43,6 +35,8 @@ class Scenario(ABC, Generic[InputT, ExpectedT]):
     input_type: type[InputT]
     shape: str
     """The module in `conversational/`, `graph/` and `single/` that holds this scenario's arms."""
+    columns: tuple[str, ...] = ()
+    """The fields that a row must have, which tell a table's header from a title above it."""
     roles: tuple[str, ...]
     """The roles that a model plays."""
     prompts: Mapping[str, str]

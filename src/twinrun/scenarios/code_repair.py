@@ -9,9 +9,9 @@ from typing import Any
 
 from twinrun.replies import python_blocks
 from twinrun.sandbox import Job, RunCode
-from twinrun.scenarios.base import Origin
 from twinrun.scenarios.code_formats import CodeCase, CodeTask, read_code_case
 from twinrun.scenarios.code_loop import Check, CodeLoop
+from twinrun.scenarios.origin import Origin
 from twinrun.trial import Trial
 
 PROMPTS = {

@@ -8,9 +8,10 @@ from typing import Any, Literal
 from twinrun.replies import spoken
 from twinrun.sandbox import RunCode
 from twinrun.scenarios import clauses
-from twinrun.scenarios.base import Case, Input, Origin, Scenario
+from twinrun.scenarios.base import Case, Input, Scenario
 from twinrun.scenarios.dice import Dice, generated
 from twinrun.scenarios.files import list_field, text_field
+from twinrun.scenarios.origin import Origin
 
 POLICY = (
     "Routine clauses are low. A cap on liability or termination without cause is medium. Only "

@@ -7,13 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.errors import TwinrunError
-from twinrun.scenarios.base import Case, ExpectedT, InputT, Origin, Scenario
+from twinrun.scenarios.base import Case, ExpectedT, InputT, Scenario
+from twinrun.scenarios.origin import Origin
 from twinrun.sheets import Sheet, could_be_grouped, is_sheet, read_text
 
 Rows = Iterator[tuple[str, object]]
 
 
-def read_cases(scenario: Scenario[InputT, ExpectedT], path: Path) -> list[Case[InputT, ExpectedT]]:
+def read_cases(
+    scenario: Scenario[InputT, ExpectedT],
+    path: Path,
+    columns: Mapping[str, str] | None = None,
+    sheet: str | None = None,
+) -> list[Case[InputT, ExpectedT]]:
     cases: dict[str, Case[InputT, ExpectedT]] = {}
     for number, (place, row) in enumerate(_rows(path), 1):
         try:

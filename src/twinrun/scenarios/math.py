@@ -6,10 +6,11 @@ from typing import Any
 from twinrun.replies import prose, python_blocks
 from twinrun.sandbox import Job, RunCode
 from twinrun.scenarios import math_problems
-from twinrun.scenarios.base import Case, Input, Origin
+from twinrun.scenarios.base import Case, Input
 from twinrun.scenarios.code_loop import Check, CodeLoop
 from twinrun.scenarios.files import text_field
 from twinrun.scenarios.numbers import exact_number, last_number, marked_number, same_number
+from twinrun.scenarios.origin import Origin
 from twinrun.trial import Trial
 
 PROMPTS = {

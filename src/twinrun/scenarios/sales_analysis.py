@@ -6,11 +6,12 @@ from typing import Any
 
 from twinrun.replies import python_blocks
 from twinrun.sandbox import Job, RunCode
-from twinrun.scenarios.base import Case, Input, Origin
+from twinrun.scenarios.base import Case, Input
 from twinrun.scenarios.code_loop import Check, ReviewLoop
 from twinrun.scenarios.dice import Dice, generated
 from twinrun.scenarios.files import text_field
 from twinrun.scenarios.numbers import all_numbers, exact_number, same_number
+from twinrun.scenarios.origin import Origin
 from twinrun.sheets import read_text
 from twinrun.trial import Trial
 

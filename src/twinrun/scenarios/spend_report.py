@@ -12,11 +12,12 @@ from typing import Any
 from twinrun.replies import prose, python_blocks, spoken
 from twinrun.sandbox import Job, RunCode
 from twinrun.scenarios import spend_data
-from twinrun.scenarios.base import Case, Origin
+from twinrun.scenarios.base import Case
 from twinrun.scenarios.code_loop import Check, CodeLoop
 from twinrun.scenarios.dice import generated
 from twinrun.scenarios.files import text_field
 from twinrun.scenarios.numbers import all_numbers, same_number
+from twinrun.scenarios.origin import Origin
 from twinrun.scenarios.spend_data import Payments, tidy
 from twinrun.sheets import read_text
 from twinrun.trial import Trial

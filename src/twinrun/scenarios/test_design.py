@@ -9,10 +9,11 @@ from typing import Any
 from twinrun.replies import spoken
 from twinrun.sandbox import RunCode
 from twinrun.scenarios import requirements
-from twinrun.scenarios.base import Case, Origin
+from twinrun.scenarios.base import Case
 from twinrun.scenarios.code_loop import Check, ReviewLoop
 from twinrun.scenarios.dice import generated
 from twinrun.scenarios.files import text_field
+from twinrun.scenarios.origin import Origin
 from twinrun.scenarios.requirements import Requirement
 from twinrun.trial import Trial
 

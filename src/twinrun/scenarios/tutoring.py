@@ -6,10 +6,11 @@ from typing import Any
 
 from twinrun.replies import spoken
 from twinrun.sandbox import RunCode
-from twinrun.scenarios.base import Case, Input, Origin, Scenario
+from twinrun.scenarios.base import Case, Input, Scenario
 from twinrun.scenarios.dice import Dice, generated
 from twinrun.scenarios.files import list_field, text_field
 from twinrun.scenarios.numbers import exact_number, last_number, marked_number, same_number
+from twinrun.scenarios.origin import Origin
 
 PROMPTS = {
     "role": "You are a math tutor. Answer each question in one short sentence.",

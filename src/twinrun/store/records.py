@@ -6,7 +6,7 @@ from twinrun.sandbox import Execution
 from twinrun.trial import StopReason
 
 Json = dict[str, Any]
-CallResult = Literal["reply", "provider_error", "context_overflow", "timeout"]
+CallResult = Literal["reply", "embedding", "provider_error", "context_overflow", "timeout"]
 
 
 class TrialId(NamedTuple):
