@@ -190,13 +190,19 @@ def width_and_power(figure: str, size: Size, draws: int) -> Iterator[str]:
         yield f"{width:.2f} wide, power {1 - covering(intervals, no_effect):.0%}"
 
 
-def report(rng, size: Size, rates: tuple[float, ...], sigma: float, prices=None):
+def report(rng, size: Size, rates: tuple[float, ...], sigma: float, prices=None, runaways=0.0):
     """The comparisons of one simulated report. Its amounts are independent, the worst for Holm."""
     ranks, scale = rng.random(size[0]), lognormal(rng, sigma * 0.7, (size[0], 1))
     arms, rows = "abc"[: len(rates)], []
     for arm, rate, price in zip(arms, rates, prices or [1] * len(rates), strict=True):
         solved = rng.random(size) < chances(rate, 0.5, ranks)[:, None]
         turns, used, cost, seconds = scale * lognormal(rng, sigma * 0.7, (4, *size)) * price
+        turns, used, cost, seconds = np.where(rng.random(size) < runaways, 20, 1) * [
+            turns,
+            used,
+            cost,
+            seconds,
+        ]
         rows += [
             Row(
                 *("s", str(at[0]), arm, at[1], int(solved[at]), math.ceil(3 * turns[at])),
@@ -215,9 +221,11 @@ def report(rng, size: Size, rates: tuple[float, ...], sigma: float, prices=None)
     return seen, compare_arms(Results(rows, {"s": list(arms)}, {"s": size[0]}), 0.1)["s"]
 
 
-def false_winners(size: Size, rates: tuple[float, ...], sigma: float, draws: int) -> float:
+def false_winners(
+    size: Size, rates: tuple[float, ...], sigma: float, runaways: float, draws: int
+) -> float:
     rng = np.random.default_rng([*size, len(rates)])
-    reports = (report(rng, size, rates, sigma)[1] for _ in range(draws))
+    reports = (report(rng, size, rates, sigma, runaways=runaways)[1] for _ in range(draws))
     return fmean(any(c["verdict"] in ("a", "b") for c in found) for found in reports)
 
 
@@ -254,7 +262,8 @@ def main(quick: bool) -> int:
     shown = [f"{exact[cases]:.1%}" if repeats == 1 else "" for cases, repeats in sizes]
     line("Difference in success: least exact coverage", shown)
     missed += [f"exact coverage: {share:.1%}" for share in exact.values() if share < LEAST_COVERAGE]
-    nulls = [((0.7, 0.7), 1)] if quick else [((0.7, 0.7), 1), ((0.5, 0.5), 0.3), ((0.95,) * 3, 1)]
+    nulls = [((0.7, 0.7), 1, 0), ((0.7, 0.7), 0.3, 0.05)]
+    nulls += [] if quick else [((0.5, 0.5), 0.3, 0), ((0.95,) * 3, 1, 0)]
     worst = [max(false_winners(size, *null, reports) for null in nulls) for size in sizes]
     line("Identical arms: most reports with a winner", [f"{share:.1%}" for share in worst])
     missed += [f"false winners: {share:.1%}" for share in worst if share > MOST_FALSE_WINNERS]

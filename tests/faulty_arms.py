@@ -7,7 +7,7 @@ from langgraph.graph import START, StateGraph
 from pydantic import BaseModel
 
 from twinrun.clients import ask, opening
-from twinrun.graph.driver import run_graph
+from twinrun.graph.driver import run_builder
 
 
 class State(BaseModel):
@@ -38,4 +38,4 @@ def run(scenario, trial):
         graph.add_node("b", speak).add_edge(START, "b")
     if fault == "circles":
         graph.add_edge("a", "a")
-    return "finished" if run_graph(graph, State(), trial, steps=2) else "turn_limit"
+    return "finished" if run_builder(graph, State(), trial, steps=2) else "turn_limit"

@@ -1,6 +1,7 @@
 """Figures, verdicts and advice, on made-up rows."""
 
 import random
+import re
 import subprocess
 import sys
 from decimal import Decimal
@@ -28,6 +29,13 @@ def said(scenario):
 
 def arm(name, cases, solves=lambda n: n % 5, cost=1, **changes):
     return [row(n, name, bool(solves(n)), cost_usd=Decimal(cost), **changes) for n in range(cases)]
+
+
+LADDER = [
+    trial
+    for name, cost, rate in (("a", 3, 90), ("b", 2, 84), ("c", 1, 78))
+    for trial in arm(name, 1000, lambda n, rate=rate: n % 100 < rate, cost)
+]
 
 
 def test_the_intervals_cover_and_equal_arms_rarely_get_a_winner():
@@ -94,6 +102,15 @@ def test_the_cases_that_an_undecided_verdict_asks_for_do_decide_it():
     assert comparison(rows(20 + more // 4), "success")["verdict"] == "undecided"
 
 
+def test_the_cases_that_the_answer_asks_for_decide_the_pair():
+    def rows(cases):
+        costs = [Decimal(1 + (n % 4 == 0) * 2 - (n % 4 == 1) * 0.5) for n in range(cases)]
+        return arm("a", cases) + [row(n, "b", n % 5, cost_usd=cost) for n, cost in enumerate(costs)]
+
+    more = int(re.search(r"about (\d+) more", said(scenario_of(rows(20))))[1])
+    assert scenario_of(rows(20 + more))["advice"]["recommended"] == ["a"]
+
+
 def test_a_verdict_that_lost_trials_could_reverse_is_withheld():
     rows = arm("a", 15, lambda n: 1) + arm("b", 15, lambda n: 0)
 
@@ -122,6 +139,10 @@ def test_time_gets_a_verdict_unless_there_is_a_reason_against():
         (arm("a", 200, lambda n: n < 4, cost=2) + arm("b", 200, lambda n: 0), [], "each success"),
         (arm("a", 60) + arm("b", 60), ["a", "b"], "Recommended: a or b"),
         (arm("a", 20) + arm("b", 20) + arm("c", 20, lambda n: 0), [], "c can be ruled out"),
+        (arm("a", 60) + arm("b", 60, cost=0, input_tokens=900), ["b"], "cost none at all"),
+        (arm("a", 60, cost=0, input_tokens=900) + arm("b", 60), ["a"], "cost none at all"),
+        (arm("a", 200, lambda n: n < 2) + arm("b", 200, lambda n: 0), ["a"], "Recommended: a."),
+        (LADDER, ["b"], "Recommended: b."),
         (arm("a", 20), [], "a succeeds in 80% (56% to 94%) of trials"),
         ([row(1, "a", None), row(1, "b", None)], [], "No trial was scored"),
     ],

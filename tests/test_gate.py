@@ -99,6 +99,25 @@ def test_answers_that_stop_agreeing_fail_but_a_new_occasional_success_does_not(c
     assert compared(cli, sometimes, never)[0] == 0
 
 
+def test_an_arm_that_starts_to_answer_rightly_does_not_fail_on_agreement(cli):
+    better = [replace(t, success=t.repeat - 1, answer=str(t.repeat)) for t in trials()]
+    assert compared(cli, better, trials(solves=lambda *_: 0, answer="1"))[0] == 0
+
+
+def test_a_large_loss_in_too_few_cases_passes_as_suspect(cli):
+    dear = [replace(t, cost_usd=Decimal(100 if int(t.case) < 6 else 1)) for t in trials()]
+    status, output = compared(cli, dear, flags="--json j")
+    assert status == 0 and "a regression is suspected" in output
+    assert json.loads(Path("j").read_text())["checks"][2]["could_miss"] >= 1980
+    assert compared(cli, trials(), trials(cost_usd=Decimal(0)))[0] == 1
+
+
+def test_an_output_replaces_only_an_earlier_comparison(cli):
+    flags = "--json c.json --junit c.xml --markdown c.md"
+    assert compared(cli, trials(), flags=flags)[0] == compared(cli, trials(), flags=flags)[0] == 0
+    assert "is not a comparison" in compared(cli, trials(), flags="--json base.json")[1]
+
+
 def test_it_lists_flipped_cases_and_what_it_could_have_missed(cli):
     output = compared(
         cli, trials(solves=lambda n, r: n % 5 and (n, r) != (7, 2)), flags="--json j"
@@ -125,10 +144,11 @@ def test_margins_and_limits_come_from_the_configuration(cli):
     ("config", "status", "words"),
     [
         ("[gate.margins]\ntokens = 0.1", 2, "write 10 for a tenth"),
-        ("[[gate.limits]]\nmin_sucess = 1", 2, "Choose from: min_success"),
+        ("[[gate.limits]]\nmin_sucess = 0.5", 2, "Choose from: min_success"),
+        ("[[gate.limits]]\nmax_runaways = 1", 2, "Write 100% or 1%"),
         ("gate = 1", 2, "must be a table"),
         ('[gate]\ndecisions = ["base.json"]', 2, "no readable twinrun-decision"),
-        ('[[gate.limits]]\narm = "b"\nmin_success = 1', 3, "that the new run lacks"),
+        ('[[gate.limits]]\narm = "b"\nmin_success = 0.5', 3, "that the new run lacks"),
         ("[[gate.limits]]\nmax_p95_seconds = 1", 3, "Is unknown"),
     ],
 )

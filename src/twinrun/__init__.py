@@ -10,28 +10,41 @@ from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
     from twinrun.api import bench
+    from twinrun.clients import ask, async_openai_client, openai_client
+    from twinrun.conversational.adapter import autogen_config, record_chat
+    from twinrun.custom.loading import load_scenario
     from twinrun.decisions.writing import write_adr
     from twinrun.gate.comparison import Comparison, compare, write_baseline
+    from twinrun.graph.driver import run_graph
     from twinrun.run import Run
+    from twinrun.sandbox import Job, RunCode
+    from twinrun.scenarios.base import Case, Input, Scenario
+    from twinrun.scenarios.origin import Origin
     from twinrun.sweeps.sweep import Sweep, sweep
+    from twinrun.trial import Trial
 
+# fmt: off
 __all__ = [
-    "Comparison",
-    "Run",
-    "Sweep",
-    "TwinrunError",
-    "bench",
-    "compare",
-    "sweep",
-    "write_adr",
+    "Case", "Comparison", "Input", "Job", "Origin", "Run", "RunCode", "Scenario", "Sweep", "Trial",
+    "TwinrunError", "ask", "async_openai_client", "autogen_config", "bench", "compare",
+    "load_scenario", "openai_client", "record_chat", "run_graph", "sweep", "write_adr",
     "write_baseline",
 ]
+# fmt: on
 _HOMES = {
     "api": ("bench",),
+    "clients": ("ask", "async_openai_client", "openai_client"),
+    "conversational.adapter": ("autogen_config", "record_chat"),
+    "custom.loading": ("load_scenario",),
     "decisions.writing": ("write_adr",),
     "gate.comparison": ("Comparison", "compare", "write_baseline"),
+    "graph.driver": ("run_graph",),
     "run": ("Run",),
+    "sandbox": ("Job", "RunCode"),
+    "scenarios.base": ("Case", "Input", "Scenario"),
+    "scenarios.origin": ("Origin",),
     "sweeps.sweep": ("Sweep", "sweep"),
+    "trial": ("Trial",),
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from twinrun.errors import TwinrunError
 from twinrun.eval.human import AskPerson
-from twinrun.eval.launch import new_folder, off_the_loop, store_errors
+from twinrun.eval.launch import new_folder, off_the_loop, require_no_foreign_results, store_errors
 from twinrun.eval.manifest import write_manifest
 from twinrun.eval.plan import Plan, make_plan
 from twinrun.eval.runner import OnProgress, run_plan, workers_for
@@ -38,6 +38,7 @@ def execute(
         if plan.base_url:
             choose_sandbox(plan.settings.sandbox)  # refuse now, before a call is paid
         out = plan.settings.out or new_folder()
+        require_no_foreign_results(out)
         if replay and replay.resolve() in (out.resolve(), (out / STORE_NAME).resolve()):
             raise TwinrunError("--out is the recording in --replay. Choose another folder.")
 

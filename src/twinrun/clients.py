@@ -19,21 +19,23 @@ class SharedClient(httpx.Client):
 HTTP = SharedClient(timeout=None, trust_env=False, limits=httpx.Limits(max_connections=None))
 
 
+def openai_client(trial: Trial, role: str = "") -> openai.OpenAI:
+    """Its calls are metered for this trial, under this role."""
+    return openai.OpenAI(**_connection(trial, role), http_client=HTTP)  # type: ignore[arg-type]
+
+
+def async_openai_client(trial: Trial, role: str = "") -> openai.AsyncOpenAI:
+    direct = openai.DefaultAsyncHttpxClient(trust_env=False)
+    return openai.AsyncOpenAI(**_connection(trial, role), http_client=direct)
+
+
 def complete(
     trial: Trial, role: str, messages: list[dict[str, Any]], **parameters: Any
 ) -> dict[str, Any]:
     """One chat completion's message. The gateway adds the run's sampling settings."""
-    client = openai.OpenAI(
-        base_url=trial.base_url,
-        api_key=trial.api_key,
-        http_client=HTTP,  # type: ignore[arg-type]
-        max_retries=0,
-        timeout=None,
-    )
-    completion = client.chat.completions.create(
+    completion = openai_client(trial, role).chat.completions.create(
         model=trial.model,
         messages=messages,  # type: ignore[arg-type]
-        extra_headers={ROLE_HEADER: role},
         **parameters,
     )
     wanted = {"role", "content", "tool_calls"}
@@ -41,7 +43,13 @@ def complete(
 
 
 def ask(trial: Trial, role: str, messages: list[dict[str, Any]]) -> str:
+    """The text of the model's reply."""
     return str(complete(trial, role, messages).get("content", ""))
+
+
+def _connection(trial: Trial, role: str) -> dict[str, Any]:
+    address = {"base_url": trial.base_url, "api_key": trial.api_key}
+    return address | {"default_headers": {ROLE_HEADER: role}, "max_retries": 0, "timeout": None}
 
 
 def opening(instructions: str, *task: str) -> list[dict[str, Any]]:

@@ -10,7 +10,8 @@ from twinrun.analysis.from_store import open_run
 from twinrun.analysis.source import read_results
 from twinrun.analysis.summary import margin_of, summarise
 from twinrun.errors import TwinrunError
-from twinrun.eval.rescore import rescore
+from twinrun.eval.launch import require_no_foreign_results
+from twinrun.eval.rescore import rescore, scorers_for
 from twinrun.eval.settings import validate
 from twinrun.sheets import is_sheet
 from twinrun.store import STORE_NAME, Store, TrialId
@@ -70,10 +71,13 @@ class Run:
         is_own = out is None or (out.resolve() == own.resolve() and not is_sheet(self.path))
         if out and not is_own and (out / STORE_NAME).exists():
             raise TwinrunError(f"{out} holds another run, and its report. Choose another --out.")
+        require_no_foreign_results(out or own)
         return out or own
 
 
-def rescored(path: Path, out: Path | None, sandbox: str) -> tuple[Path, list[TrialId]]:
+def rescored(
+    path: Path, out: Path | None, sandbox: str, scenarios: list[str]
+) -> tuple[Path, list[TrialId]]:
     """Scores a run again where it is or, given another folder, a copy of it there.
 
     Returns that folder, and the trials whose success changed.
@@ -84,10 +88,11 @@ def rescored(path: Path, out: Path | None, sandbox: str) -> tuple[Path, list[Tri
     file = path / STORE_NAME if path.is_dir() else path
     out = out or file.parent
     with open_run(path) as source:
+        scorers = scorers_for(source, path, scenarios)
         if (out / STORE_NAME).resolve() != file.resolve():
             if (out / STORE_NAME).exists():
                 raise TwinrunError(f"{out} already holds a run. Choose another --out.")
             with Store.writing(out) as copy:
                 source.copy_into(copy)
     with Store.writing(out) as store:
-        return out, rescore(store, sandbox)
+        return out, rescore(store, scorers, sandbox)

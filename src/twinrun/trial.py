@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from twinrun.sandbox import Execution, Job
 
@@ -24,8 +24,15 @@ UNSCORED: tuple[StopReason, ...] = ("provider_error", "replay_miss")
 ROLE_HEADER = "X-Twinrun-Role"
 SELECTOR, COMPACTOR = "selector", "compactor"
 """The roles of calls that only coordinate: choosing a speaker, and summarising the history."""
+JUDGE, JUDGE_ARM = "judge", "(judge)"
+"""The role of a model judge, and the arm under which its calls are kept."""
 NOTE = "note:"
 """Starts the name of a step that is a fact about the trial, and no message or node."""
+
+
+class Stopped(Exception):
+    def __init__(self, reason: StopReason) -> None:
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Trial:
     """One arm's view of one case. The expected result stays in another process."""
 
     input: Any
+    arm: str
     options: Mapping[str, str]
     model: str
     base_url: str
@@ -50,6 +58,12 @@ class Trial:
     def step(self, name: str, data: Mapping[str, Any]) -> None:
         """Records a message or a node, with what it said or changed."""
         self.ask_coordinator("step", {"name": name, "data": dict(data)})
+
+    def stop(self, reason: Literal["turn_limit", "no_progress", "human_stop"]) -> NoReturn:
+        """Ends the trial for another reason than that its work is finished."""
+        if reason not in ("turn_limit", "no_progress", "human_stop"):
+            raise ValueError(f"{reason!r} is not turn_limit, no_progress or human_stop")
+        raise Stopped(reason)
 
     def note(self, name: str, **data: object) -> None:
         self.step(NOTE + name, data)

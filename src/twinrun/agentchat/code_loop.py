@@ -12,12 +12,12 @@ def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
     run_team(
         trial,
         scenario.task(trial.input),
-        instructions={"coder": scenario.role(trial.input)},
+        instructions={scenario.author: scenario.role(trial.input)},
         scripted=Scripted(
             "runner", lambda: talk.check(guard.work).feedback if guard.work else talk.nudge()
         ),
         hear=lambda role, reply: talk.hear(reply),
-        after=lambda last: "runner" if last == "coder" else "coder",
+        after=lambda last: "runner" if last == scenario.author else scenario.author,
         is_over=lambda: bool(guard.reason),
     )
     return guard.reason or "turn_limit"

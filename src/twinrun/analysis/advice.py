@@ -2,7 +2,7 @@
 
 from itertools import combinations
 
-from twinrun.analysis.comparisons import price_of
+from twinrun.analysis.comparisons import price_of, value_of
 from twinrun.store.records import Json
 
 WINS = ("succeeds_more", "cheaper_and_as_good")
@@ -20,9 +20,16 @@ def advise(arms: dict[str, Json], comparisons: list[Json]) -> Json:
     pairs = [_judge(arms, pair) for pair in pairs_of(comparisons)]
     beats = {(p["favours"], _other(p)) for p in pairs if p["outcome"] in WINS}
     ties = {frozenset((p["a"], p["b"])) for p in pairs if p["outcome"] == "equivalent"}
-    unbeaten = [arm for arm in arms if not any((other, arm) in beats for other in arms)]
+    # Success rules arms out first. Otherwise a ladder of small savings would beat itself in a ring.
+    worse = {_other(p) for p in pairs if p["outcome"] == "succeeds_more"}
+    worse |= {name for name, arm in arms.items() if arm["metrics"]["success"]["value"] == 0}
+    left = [arm for arm in arms if arm not in worse]
+    unbeaten = [arm for arm in left if not any((other, arm) in beats for other in left)]
     settled = all(frozenset(pair) in ties for pair in combinations(unbeaten, 2)) and all(
-        any((arm, loser) in beats for arm in unbeaten) for loser in arms if loser not in unbeaten
+        any((arm, loser) in beats or frozenset((arm, loser)) in ties for arm in unbeaten)
+        or any((other, loser) in beats for other in left if loser in worse)
+        for loser in arms
+        if loser not in unbeaten
     )
     rates = [arm["metrics"]["success"]["value"] for arm in arms.values()]
     if not any(rates):
@@ -30,7 +37,7 @@ def advise(arms: dict[str, Json], comparisons: list[Json]) -> Json:
     elif len(arms) == 1:
         status = "one_arm"
     else:
-        status = "decided" if settled else "undecided"
+        status = "decided" if settled and unbeaten else "undecided"
     return {
         "status": status,
         "recommended": unbeaten if status == "decided" else [],
@@ -65,7 +72,8 @@ def _judge(arms: dict[str, Json], pair: dict[str, Json]) -> Json:
 def earns(arms: dict[str, Json], price: Json, cheaper: str) -> bool:
     """Whether it is also cheaper for each success, which an arm that fails early is not."""
     a, b = (arms[price[side]]["metrics"]["success"]["value"] for side in "ab")
-    return bool(price["value"] * b < a if cheaper == price["a"] else price["value"] * b > a)
+    ratio = value_of(price) or 0
+    return bool(ratio * b < a if cheaper == price["a"] else ratio * b > a)
 
 
 def _other(pair: Json) -> str:

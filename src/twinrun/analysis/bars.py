@@ -14,6 +14,8 @@ from twinrun.analysis.rows import Row, by_case
 def _share(value: object) -> object:
     """0.8, 80 and "80%" are the same."""
     text = str(value).strip()
+    if text == "1":
+        raise ValueError("Write 100% or 1%")
     try:
         number = float(text.removesuffix("%"))
     except ValueError:
@@ -76,10 +78,7 @@ def check_bars(bars: Bars, rows: list[Row], no_time_verdict: str | None = None) 
     def mean(name: str, metric: str, bar: float | None) -> Check | None:
         if bar is None:
             return None
-        found = estimate(cases, metric)
-        if found.value == 0 and found.low is None:  # nothing was charged, so nothing is uncertain
-            found = stats.Estimate(0, 0, 0)
-        return Check(name, metric, metric == "success", bar, found, doubt)
+        return Check(name, metric, metric == "success", bar, estimate(cases, metric), doubt)
 
     checks = [
         mean("success", "success", bars.min_success),

@@ -29,7 +29,10 @@ _STOPS = {
 
 
 def caveats(results: Results) -> list[str]:
-    rows, notes = results.rows, list(results.facts.get("caveats", []))
+    rows, notes = (
+        results.rows,
+        [*results.facts.get("warnings", []), *results.facts.get("caveats", [])],
+    )
     if results.unfinished:
         notes.insert(0, f"Partial run: {results.unfinished} trials are unfinished.")
     for reason, note in _STOPS.items():

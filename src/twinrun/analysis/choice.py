@@ -52,13 +52,20 @@ class Choice:
     @property
     def chosen(self) -> str | None:
         """The qualified arm that beats or ties every other. Among ties, the simplest."""
-        qualified = self.qualified
+        qualified = [arm for arm in self.qualified if not self._succeeds_less(arm)]
         best = [
             arm
             for arm in qualified
             if all(self.winner(arm, other) in (arm, "") for other in qualified if other != arm)
         ]
         return min(best, key=complexity, default=None)
+
+    def _succeeds_less(self, arm: str) -> bool:
+        """Such an arm is set aside first, as in a report's recommendation."""
+        pairs = ((other, self.pair(arm, other)) for other in self.qualified if other != arm)
+        return self.drivers.min_success is None and any(
+            _better(pair["success"]) == other == self.winner(arm, other) for other, pair in pairs
+        )
 
     def success(self, arm: str) -> float | None:
         return self.scenario["arms"][arm]["metrics"]["success"]["value"]  # type: ignore[no-any-return]

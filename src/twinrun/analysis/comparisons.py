@@ -40,7 +40,9 @@ def compare_arms(results: Results, margin: float) -> dict[str, list[Json]]:
                 scaled = margin if metric == "success" else math.log1p(RATIO_MARGIN)
                 pair[metric] = _Test(entry, shown, scaled)
                 found[name].append(entry)
-                if entry["value"] is None:
+                if shown.seen.centre == stats.FREE:
+                    entry["b_is_zero"] = True
+                if value_of(entry) is None:
                     continue
                 if metric == "seconds" and results.no_time_verdict:
                     entry["withheld"] = results.no_time_verdict
@@ -48,16 +50,21 @@ def compare_arms(results: Results, margin: float) -> dict[str, list[Json]]:
                     tests.append(pair[metric])
             price = price_of({metric: test.entry for metric, test in pair.items()})
             if price and pair["success"].entry["value"] is not None:
-                pair["success"].entry["cheaper"] = "a" if price["value"] < 1 else "b"
+                pair["success"].entry["cheaper"] = "a" if (value_of(price) or 0) < 1 else "b"
                 successes.append(pair["success"])
     _give_verdicts(tests)
     _test_the_cheaper_arm(successes)
     return found
 
 
+def value_of(comparison: Json) -> float | None:
+    """With infinity for a ratio to zero, which JSON cannot hold."""
+    return math.inf if "b_is_zero" in comparison else comparison["value"]
+
+
 def price_of(pair: dict[str, Json]) -> Json | None:
     """The comparison that says which arm is cheaper: cost or, if that is unknown, tokens."""
-    return next((pair[m] for m in ("cost_usd", "tokens") if pair[m]["value"] is not None), None)
+    return next((pair[m] for m in ("cost_usd", "tokens") if value_of(pair[m]) is not None), None)
 
 
 def _give_verdicts(tests: list[_Test]) -> None:
@@ -79,8 +86,9 @@ def _give_verdicts(tests: list[_Test]) -> None:
         elif differs.withheld or matches.withheld:
             entry["withheld"] = LOST_TRIALS
         else:
-            sizes = filter(None, (differs.more_cases(), matches.more_cases()))
-            entry["more_cases"] = min(sizes, default=None)
+            sizes = differs.more_cases(), matches.more_cases()
+            entry["more_cases"] = min(filter(None, sizes), default=None)
+            entry["more_cases_to_differ"], entry["more_cases_to_match"] = sizes
 
 
 def _test_the_cheaper_arm(successes: list[_Test]) -> None:

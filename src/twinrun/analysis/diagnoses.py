@@ -25,8 +25,8 @@ class Ending:
     exchanges: list[Exchange]
     stop_reason: str
     answered: bool
-    code_run: list[str]
-    """The programs that the trial sent to the sandbox."""
+    code_run: list[str] | None
+    """The programs that the trial sent to the sandbox. None for an arm that may run its own."""
 
     @cached_property
     def replies(self) -> list[Said]:
@@ -97,7 +97,8 @@ def _premature_stop(ending: Ending) -> Iterator[Finding]:
         return
     last = ending.replies[-1]
     if last.names_stop_word:
-        if any(all(block not in code for code in ending.code_run) for block in last.code):
+        ran = ending.code_run
+        if ran is not None and any(all(b not in code for code in ran) for b in last.code):
             yield Finding([last.turn], "The reply that ended the trial holds code that never ran.")
         elif not last.work and (failure := _FAILURE.search(last.prompt)):
             yield Finding([last.turn], f'It stopped right after "{failure[0]}": {last.quote}')

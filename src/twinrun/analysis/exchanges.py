@@ -38,7 +38,11 @@ class Exchange:
 
     @property
     def message(self) -> Json:
-        return self.call.reply["choices"][0]["message"] if self.call.reply else {}
+        return self._choice.get("message", {})  # type: ignore[no-any-return]
+
+    @property
+    def is_turn(self) -> bool:
+        return self.call.result == "reply"
 
     @cached_property
     def reply(self) -> str:
@@ -54,7 +58,7 @@ class Exchange:
 
     @property
     def truncated(self) -> bool:
-        return bool(self.call.reply and self.call.reply["choices"][0]["finish_reason"] == "length")
+        return self._choice.get("finish_reason") == "length"
 
     @property
     def tokens(self) -> int:
@@ -67,6 +71,16 @@ class Exchange:
     def follows(self, other: "Exchange") -> bool:
         return self.call.started >= other.ended - _INSTANT
 
+    @property
+    def _choice(self) -> Json:
+        return self.call.reply["choices"][0] if self.call.reply and self.is_turn else {}
+
+
+def first_request(exchanges: list[Exchange]) -> list[Message]:
+    """What the first call that does the work was sent, which holds the task."""
+    working = (e for e in exchanges if not e.coordinates and e.call.result != "embedding")
+    return next((exchange.sent for exchange in working), [])
+
 
 def read_exchanges(store: Store, trial: TrialId) -> list[Exchange]:
     """Every attempt, by its start. Those that start together are ordered by what they send."""
@@ -75,13 +89,13 @@ def read_exchanges(store: Store, trial: TrialId) -> list[Exchange]:
     for exchange in sorted(
         found, key=lambda e: (e.call.started, e.role, e.sent, e.call.occurrence)
     ):
-        turn += bool(exchange.call.reply)
+        turn += exchange.is_turn
         exchanges.append(replace(exchange, turn=turn))
     return exchanges
 
 
 def turns_of(exchanges: list[Exchange]) -> list[Exchange]:
-    return [exchange for exchange in exchanges if exchange.call.reply]
+    return [exchange for exchange in exchanges if exchange.is_turn]
 
 
 def waves(turns: list[Exchange]) -> Iterator[list[Exchange]]:

@@ -29,7 +29,7 @@ def calls(store: Store) -> "pd.DataFrame":
 
     rows = [
         (
-            *(*trial, e.turn if call.reply else None, e.role, e.request.get("model"), call.result),
+            *(*trial, e.turn if e.is_turn else None, e.role, e.request.get("model"), call.result),
             *(usage.input, usage.cached, usage.output, usage.reasoning, call.cost, call.started),
             *(call.seconds, call.replayed, e.truncated, e.request["messages"], e.reply, call.error),
         )

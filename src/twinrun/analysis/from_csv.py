@@ -170,6 +170,7 @@ def _facts(sheet: Sheet, rows: list[Row]) -> dict[str, Any]:
         "price_note": "Cost is as the file gives it." if priced else "The file gives no cost.",
         "spent_usd": None,
         "sampling": {"text": "The file does not say which temperature and seeds were sent."},
+        "warnings": [],
         "caveats": notes,
         "file": sheet.path.name,
         "settings": {},

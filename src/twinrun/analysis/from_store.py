@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from twinrun.analysis.fairness import warnings, without_free_rides
 from twinrun.analysis.record import Record
 from twinrun.analysis.rows import Results
 from twinrun.errors import TwinrunError
+from twinrun.eval.options import REVIEW
 from twinrun.eval.settings import recorded_settings
 from twinrun.gateway.prices import HOW_TO_PRICE
 from twinrun.gateway.provider import is_loopback
-from twinrun.store import Store, TrialId
+from twinrun.scenarios import SCENARIOS
+from twinrun.store import Call, Store, TrialId
 from twinrun.store.records import Json
+from twinrun.trial import JUDGE_ARM
 
 
 @contextmanager
@@ -34,11 +38,22 @@ def read_store(store: Store) -> Results:
         for arm in settings["arms"]
         for repeat in range(1, settings["repeats"] + 1)
     ]
-    rows = [
-        Record.read(store, trial, end).row(expected, settings["model"], priced=bool(meta["price"]))
-        for trial, expected in planned
-        if (end := outcomes.get(trial))
-    ]
+    users_own, shapes = own_arms(meta), _shapes(meta)
+    rows = without_free_rides(
+        [
+            Record.read(store, trial, end, users_own).row(
+                expected,
+                settings["model"],
+                priced=bool(meta["price"]),
+                reviewed=shapes[trial.scenario] == REVIEW,
+            )
+            for trial, expected in planned
+            if (end := outcomes.get(trial))
+        ]
+    )
+    judge = _judge(
+        [call for trial in outcomes if trial.arm == JUDGE_ARM for call in store.calls(trial)]
+    )
     price, spent = " and ".join(meta.get("prices_used", [])) or meta["price"], float(store.spent())
     replies = _provenance(meta, store.count_calls(replayed=False), store.count_calls(replayed=True))
     return Results(
@@ -53,14 +68,42 @@ def read_store(store: Store) -> Results:
             "price_note": _price_note(settings, price),
             "spent_usd": spent if price or spent else None,
             "sampling": _sampling(settings, meta["refused_parameters"]),
-            "caveats": _notes(meta),
+            "warnings": warnings(rows),
+            "caveats": _notes(meta) + [judge["text"]] * bool(judge["calls"]),
+            "judge": judge if judge["calls"] else None,
             "date": meta["made"]["date"],
             "case_file": meta["case_file"],
+            "sources": meta.get("sources", {}),
+            "shapes": shapes,
+            "own_arms": users_own,
             "settings": settings,
             "versions": meta["made"]["versions"],
             "digests": meta["digests"],
         },
     )
+
+
+def own_arms(meta: Json) -> list[str]:
+    """The names of the arms that are a user's functions or commands."""
+    return [*meta.get("functions", []), *meta["settings"].get("arm_commands", {})]
+
+
+def _shapes(meta: Json) -> dict[str, str]:
+    names = meta["settings"]["scenarios"]
+    return meta.get("shapes") or {name: SCENARIOS[name].shape for name in names}
+
+
+def _judge(calls: list[Call]) -> Json:
+    tokens = sum(call.usage.input + call.usage.output for call in calls)
+    costs = [call.cost for call in calls if call.usage.input]
+    cost = None if None in costs else float(sum(filter(None, costs)))
+    models = sorted({str(call.reply["model"]) for call in calls if call.reply})
+    price = "an unknown cost" if cost is None else f"${cost:.4f}"
+    text = (
+        f"Success is the verdict of a model judge ({', '.join(models)}), which can be wrong. Its "
+        f"{len(calls)} calls and {tokens:,} tokens, at {price}, are not in the arms' figures."
+    )
+    return {"models": models, "calls": len(calls), "tokens": tokens, "cost_usd": cost, "text": text}
 
 
 def _provenance(meta: Json, live: int, replayed: int) -> Json:
@@ -125,6 +168,12 @@ def _notes(meta: Json) -> list[str]:
         notes.append(f"The provider refused `{name}`, so from then on {instead}.")
     if meta["settings"].get("same_seed") and meta["settings"]["repeats"] > 1:
         notes.append("Repeats shared a seed, so pass^k and agreement are higher than in real use.")
+    for name in meta.get("edited", []):
+        notes.append(
+            f"The file of {name} was edited during this run, so trials may differ in code."
+        )
+    if patterns := meta["settings"].get("ignore"):
+        notes.append(f"A replay ignores text that matches: {', '.join(patterns)}")
     for done in meta.get("rescored", []):
         notes.append(f"Scored again on {done['date']}; trials changed: {done['changed']}.")
     return notes

@@ -17,7 +17,9 @@ MATCHES = {
 
 def matched_gaps(arms: dict[str, list[Row]]) -> list[Json]:
     """The ratio of tokens for each matched pair, and its gap as a share of the defaults' gap."""
-    whole = _gap(arms, CHAT, GRAPH)
+    seen = evidence("tokens", arms.get(CHAT, []), arms.get(GRAPH, [])).seen.estimate
+    is_shown = seen.low is not None and seen.high is not None and not seen.low <= 1 <= seen.high
+    whole = _gap(arms, CHAT, GRAPH) if is_shown else None
     return [
         {"matched": matched, "a": a, "b": b}
         | asdict(evidence("tokens", arms[a], arms[b]).seen.estimate)

@@ -1,5 +1,8 @@
 """All that a store holds of one finished trial, and the row that follows from it."""
 
+import json
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -11,10 +14,20 @@ from twinrun.analysis.rows import Row, Trace
 from twinrun.analysis.tokens import cacheable_tokens, split_tokens
 from twinrun.digest import digest
 from twinrun.eval.human import HUMAN_STEP
-from twinrun.scenarios import find_scenario
+from twinrun.replies import spoken
+from twinrun.scenarios import SCENARIOS
 from twinrun.store import Answer, Outcome, Step, Store, TrialId
 from twinrun.trial import NOTE
 
+SAMPLING = (
+    "model",
+    "temperature",
+    "top_p",
+    "seed",
+    "max_tokens",
+    "max_completion_tokens",
+    "reasoning_effort",
+)
 APPROVAL_STEP = f"{NOTE}approved"
 IMPLAUSIBLE_CHARACTERS_PER_TOKEN = 16
 
@@ -26,11 +39,17 @@ class Record:
     exchanges: list[Exchange]
     steps: list[Step]
     answers: list[Answer]
-    code_run: list[str]
+    code_run: list[str] | None
 
     @classmethod
-    def read(cls, store: Store, trial: TrialId, outcome: Outcome) -> "Record":
-        exchanges, code_run = read_exchanges(store, trial), store.code_sent(trial)
+    def read(
+        cls, store: Store, trial: TrialId, outcome: Outcome, own_arms: Collection[str]
+    ) -> "Record":
+        is_users = trial.arm.partition(":")[0] in own_arms
+        exchanges, code_run = (
+            read_exchanges(store, trial),
+            None if is_users else store.code_sent(trial),
+        )
         return cls(trial, outcome, exchanges, store.steps(trial), store.answers(trial), code_run)
 
     @property
@@ -39,28 +58,36 @@ class Record:
 
     @property
     def answered_at(self) -> int | None:
-        """The turn after which the final answer was first handed in."""
-        return next((given.turn for given in self.answers if given.text == self.answer), None)
+        """The turn after which the final answer first existed."""
+        turns = [given.turn for given in self.answers if given.text == self.answer]
+        if self.answer and self.code_run is None:  # a user's arm may hand it in only at its end
+            stated = re.compile(rf"(?<![\w.]){re.escape(self.answer)}(?!\w|\.\d)")
+            turns += [e.turn for e in self.exchanges if stated.search(spoken(e.reply))]
+        return min(turns, default=None)
 
     @property
     def tokens_after_answer(self) -> int:
         if (turn := self.answered_at) is None:
             return 0
         # A failed attempt bears the number of the turn before it.
-        return sum(e.tokens for e in self.exchanges if e.turn + (not e.call.reply) > turn)
+        return sum(e.tokens for e in self.exchanges if e.turn + (not e.is_turn) > turn)
 
     @cached_property
     def diagnoses(self) -> dict[str, Finding]:
         answered = self.answer is not None
         return diagnose(Ending(self.exchanges, self.outcome.stop_reason, answered, self.code_run))
 
-    def row(self, expected: object, model: str, *, priced: bool) -> Row:
+    def row(self, expected: object, model: str, *, priced: bool, reviewed: bool) -> Row:
         outcome, turns = self.outcome, turns_of(self.exchanges)
         usages = [exchange.call.usage for exchange in self.exchanges]
         approved = any(step.name == APPROVAL_STEP for step in self.steps)
-        false_approval = find_scenario(self.trial.scenario).falsely_approved(
-            expected, self.answer, correct=bool(outcome.success), approved=approved
-        )
+        false_approval = (approved and not outcome.success) if reviewed else None
+        if scenario := SCENARIOS.get(self.trial.scenario):
+            false_approval = scenario.falsely_approved(
+                expected, self.answer, correct=bool(outcome.success), approved=approved
+            )
+        if self.code_run is None:
+            false_approval = None  # a user's arm does not say what it approved
         split = split_tokens(self.exchanges)
         return Row(
             *self.trial,
@@ -107,6 +134,9 @@ class Record:
         return Trace(
             path=tuple(turn.role for turn in ordered),
             replies=tuple(digest(turn.reply) for turn in ordered),
+            sampling=frozenset(
+                (name, json.dumps(t.request.get(name))) for t in turns for name in SAMPLING
+            ),
             prompt_sizes=tuple(turn.call.usage.input for turn in turns),
             spend={
                 role: (len(own), sum(e.tokens for e in own), _cost(own, priced=priced))

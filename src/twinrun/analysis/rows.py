@@ -25,6 +25,8 @@ class Trace:
     prompt_sizes: tuple[int, ...]
     spend: dict[str, tuple[int, int, Decimal | None]]
     """By role: calls, tokens and cost."""
+    sampling: frozenset[tuple[str, str]] = frozenset()
+    """Each value that its turns sent for a setting, as JSON."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from scipy.special import betaincinv, nctdtrit, ndtri, stdtr, stdtrit
 
 ALPHA = 0.05
 POWER_Z = 0.84  # the normal quantile for 80% power
+FREE = 99.0
+"""Stands for the log of a ratio of which one side is zero."""
 Values = Sequence[float]
 
 
@@ -43,11 +45,13 @@ class Contrast:
     differing: float = 0
     lower: End = End()
     upper: End = End()
+    plain_t: float = math.inf
+    """The size of the paired t statistic on the values as they are, which runaways do not inflate."""
     handicap: float = 0
 
     @property
     def testable(self) -> bool:
-        return self.cases > 1 and self.estimate.low is not None
+        return self.cases > 1 and (self.estimate.low is not None or abs(self.centre) == FREE)
 
     def p_above(self, bound: float) -> float:
         """The one-sided p-value for "the truth is above `bound`", on the scale of `centre`."""
@@ -67,8 +71,14 @@ class Contrast:
     def grown(self, cases: int) -> "Contrast":
         """What a sample of this size would at least show, four times in five, at this truth."""
         factor = cases / self.cases
-        squares, differing = self.squares * factor, self.differing * factor
-        return replace(self, cases=cases, squares=squares, differing=differing, handicap=POWER_Z)
+        return replace(
+            self,
+            cases=cases,
+            squares=self.squares * factor,
+            differing=self.differing * factor,
+            plain_t=self.plain_t * math.sqrt(factor),
+            handicap=POWER_Z,
+        )
 
     def _t(self, end: End) -> tuple[float, float, float]:
         n = self.cases + sum(weight for weight, _ in end.pseudo_cases)
@@ -84,6 +94,8 @@ class Contrast:
         t = sign * (centre - bound) / max(error, 1e-12) - self.handicap
         # t is overconfident on a few equal values, so no p falls below what a sign test could give.
         floor = math.exp2(-(self.cases if bound else self.differing))
+        if not bound:
+            floor = max(floor, float(stdtr(self.cases - 1, self.handicap - self.plain_t)))
         return max(float(stdtr(freedom, -t)), floor)
 
 
@@ -131,11 +143,14 @@ def ratio(a: Values, b: Values) -> Contrast:
     degrees of freedom shrink by Kish's design effect of the arm whose tail would move it.
     """
     n = len(a)
-    if not n or not any(b):
+    if not (any(a) or any(b)):
         return Contrast(Estimate(), n)
+    if not (any(a) and any(b)):
+        estimate, centre = (Estimate(), FREE) if any(a) else (Estimate(0, 0, 0), -FREE)
+        return Contrast(estimate, n, centre, differing=_differing(a, b))
     mean_a, mean_b = fmean(a), fmean(b)
     value = mean_a / mean_b
-    if n < 2 or not value:
+    if n < 2:
         return Contrast(Estimate(value), n)
     pulls = [x / mean_a - y / mean_b for x, y in zip(a, b, strict=True)]
     found = Contrast(
@@ -144,6 +159,7 @@ def ratio(a: Values, b: Values) -> Contrast:
         centre=math.log(value),
         squares=sum(pull**2 for pull in pulls),
         differing=_differing(a, b),
+        plain_t=_plain_t([x - y for x, y in zip(a, b, strict=True)]),
         lower=End(((1, min(pulls)),), fmean((y / mean_b) ** 2 for y in b)),
         upper=End(((1, max(pulls)),), fmean((x / mean_a) ** 2 for x in a)),
     )
@@ -197,6 +213,12 @@ def _effective_repeats(shares: Values) -> float:
     # Half a case that always fails and half a case that always succeeds keep the variance above 0.
     mean, square = ((sum(s**power for s in shares) + 0.5) / (len(shares) + 1) for power in (1, 2))
     return float(mean * (1 - mean) / (square - mean**2))
+
+
+def _plain_t(gaps: Values) -> float:
+    n, mean = len(gaps), fmean(gaps)
+    error = math.dist(gaps, [mean] * n) / math.sqrt(n * (n - 1))
+    return abs(mean) / error if error else math.inf
 
 
 def _differing(a: Values, b: Values) -> int:

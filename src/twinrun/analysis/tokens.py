@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections import Counter
 from functools import lru_cache
 
-from twinrun.analysis.exchanges import INSTRUCTING, Exchange, Message
+from twinrun.analysis.exchanges import INSTRUCTING, Exchange, Message, first_request
 from twinrun.analysis.rows import TOKEN_PARTS
 
 FRAME_CHARACTERS = 16
@@ -19,8 +19,7 @@ _BETWEEN_SENTENCES = re.compile(r"\n|(?<=[.!?]) ")
 
 def split_tokens(exchanges: list[Exchange]) -> dict[str, int]:
     parts = dict.fromkeys(TOKEN_PARTS, 0)
-    first = next((exchange for exchange in exchanges if not exchange.coordinates), None)
-    task = _sentences_in(first.sent if first else [])
+    task = _sentences_in(first_request(exchanges))
     known: Counter[str] = Counter()
     running: list[Exchange] = []
     for exchange in exchanges:
@@ -28,7 +27,7 @@ def split_tokens(exchanges: list[Exchange]) -> dict[str, int]:
             if exchange.follows(earlier):
                 known |= _sentences_in([*earlier.sent, Message("assistant", earlier.reply)])
         running = [earlier for earlier in running if not exchange.follows(earlier)]
-        running += [exchange] if exchange.call.reply else []
+        running += [exchange] if exchange.is_turn else []
         if exchange.coordinates:
             parts["coordination"] += exchange.tokens
             continue

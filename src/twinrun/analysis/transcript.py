@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 
-from twinrun.analysis.exchanges import INSTRUCTING, Exchange, Message
+from twinrun.analysis.exchanges import INSTRUCTING, Exchange, Message, first_request
 from twinrun.analysis.record import Record
 from twinrun.store import Step
 from twinrun.store.records import Json
@@ -16,8 +16,7 @@ _UNSHOWN_STATE = {"thread", "attempts"}  # copies of the replies, and digests of
 
 def transcript(record: Record) -> Json:
     """`entries` are of the kinds turn, failure, message, state, note and answer."""
-    first = next((exchange for exchange in record.exchanges if not exchange.coordinates), None)
-    task = [m.text for m in first.sent if m.role not in INSTRUCTING] if first else []
+    task = [m.text for m in first_request(record.exchanges) if m.role not in INSTRUCTING]
     return {
         "task": "\n\n".join(task),
         "entries": list(_entries(record, set(task))),
@@ -36,12 +35,14 @@ def as_text(value: object) -> str:
 
 
 def _entries(record: Record, task: set[str]) -> Iterator[Json]:
-    replies = {_content(exchange) for exchange in record.exchanges if exchange.call.reply}
+    replies = {_content(exchange) for exchange in record.exchanges if exchange.is_turn}
     speakers = {exchange.role for exchange in record.exchanges}
     after: dict[int, list[Json]] = defaultdict(list)
     for step in record.steps:
         echoes = step.data.keys() <= _MESSAGE_FIELDS and (
-            step.name in speakers or (not step.turn and step.data.get("content") in task)
+            step.name in speakers
+            or ("model" in speakers and as_text(step.data.get("content")) in replies)
+            or (not step.turn and as_text(step.data.get("content")) in task)
         )
         if not echoes:
             after[step.turn].append(_step(step, replies if step.name in speakers else set()))
@@ -54,15 +55,33 @@ def _entries(record: Record, task: set[str]) -> Iterator[Json]:
         latest = answer.text
     yield from after.pop(0, [])
     threads: dict[str, list[Message]] = {}
+    seen: set[str] = set()
     for exchange in record.exchanges:
-        if not exchange.call.reply:
+        if exchange.call.result == "embedding":
+            yield {
+                "kind": "note",
+                "role": "embeddings",
+                "changes": [["tokens", str(exchange.tokens)]],
+            }
+            continue
+        if not exchange.is_turn:
             yield _call(exchange) | {"kind": "failure", "text": exchange.call.error or "Timed out."}
             continue
+        if threads and not record.steps:  # an arm that reports no steps, such as a command
+            yield from _incoming(exchange, seen)
+        seen |= {m.text for m in exchange.sent} | {exchange.reply}
         yield _turn(exchange, threads.get(exchange.role, []))
         threads[exchange.role] = exchange.sent
         yield from after.pop(exchange.turn, [])
     for rest in after.values():
         yield from rest
+
+
+def _incoming(exchange: Exchange, seen: set[str]) -> Iterator[Json]:
+    for message in exchange.sent:
+        is_new = message.text not in seen or message is exchange.sent[-1]
+        if is_new and message.role not in (*INSTRUCTING, "assistant"):
+            yield {"kind": "message", "role": message.name or message.role, "text": message.text}
 
 
 def _call(exchange: Exchange) -> Json:
@@ -93,7 +112,7 @@ def _step(step: Step, replies: set[str]) -> Json:
     changes = [
         [name, "(the reply)" if isinstance(value, str) and value in replies else as_text(value)]
         for name, value in step.data.items()
-        if name not in _UNSHOWN_STATE
+        if not (name in _UNSHOWN_STATE and isinstance(value, list))
     ]
     kind = "note" if step.name.startswith(NOTE) else "state"
     return {"kind": kind, "role": step.name.removeprefix(NOTE), "changes": changes}

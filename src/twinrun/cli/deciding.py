@@ -1,6 +1,7 @@
 """The commands that turn runs into decisions and keep them true."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,9 @@ from twinrun.cli.flags import Config, Margin, option, taking
 from twinrun.errors import TwinrunError
 
 _EITHER = "A baseline, a run's folder or a trials.csv."
+_OWN_OUTPUT = re.compile(
+    rb'\s*$|## twinrun compare|<\?xml.*name="twinrun compare"|\{[^{]*"exact":', re.S
+)
 
 
 # fmt: off
@@ -76,8 +80,8 @@ def compare(
     done = comparison.compare(base, new, decisions=decisions or (), exact=exact, config=config)
     _print_comparison(done.summary)
     for file, text in ((markdown, done.markdown), (junit, done.junit), (json, done.json)):
-        if file and file.resolve() in (base.resolve(), new.resolve()):
-            raise TwinrunError(f"The output would replace {file}. Choose another file.")
+        if file and file.is_file() and not _OWN_OUTPUT.match(file.read_bytes()[:400]):
+            raise TwinrunError(f"{file} exists, and is not a comparison. Choose another file.")
         if file:
             _write(file, text(), "w")
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -95,7 +99,7 @@ def _print_comparison(result: dict[str, Any]) -> None:
     console.say("\n".join([outputs.method(result), *outputs.notes(result)]))
     for finding in outputs.findings(result):
         console.say(finding, style="red")
-    console.say(outputs.HEADLINES[result["status"]], style="bold")
+    console.say(outputs.headline(result), style="bold")
 
 
 def _write(file: Path, text: str, mode: str) -> None:

@@ -38,7 +38,8 @@ Config = Annotated[Path | None, option("Run", "FILE", "Default: twinrun.toml.")]
 # fmt: off
 def settings(
     scenarios: Annotated[list[str] | None, typer.Argument(
-        metavar="[SCENARIO|PATH]...", help="See `twinrun list`. Default: math, code-repair.")] = None,
+        metavar="[SCENARIO|PATH]...", help="See `twinrun list`. Default: math, code-repair."
+    )] = None,
     arms: Annotated[list[str] | None, option(
         "Work", "NAME[:key=value,...]", "Repeatable. Default: conversation, graph, single.", "--arm"
     )] = None,

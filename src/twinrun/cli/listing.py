@@ -1,6 +1,7 @@
 """`twinrun list`."""
 
 from twinrun.cli.console import say
+from twinrun.custom.loading import installed
 from twinrun.eval.arms import ARMS, ONLY_FOR, fitting_scenarios
 from twinrun.eval.options import OPTIONS, PER_ROLE
 from twinrun.eval.shipped import shipped_settings
@@ -13,6 +14,9 @@ def print_choices() -> None:
     for name, scenario in SCENARIOS.items():
         say(f"  {name + '*' * (name in recorded):17} {scenario.summary}")
         say(f"  {'':17} Roles: {', '.join(scenario.roles)}.", style="dim")
+    for name in installed():
+        say(f"  {name:17} From an installed package.")
+    say("  PATH              Your own .toml or .py file; `twinrun new NAME` writes one.")
     say("\nArms (--arm NAME[:key=value,...])", style="bold")
     for name, (_, summary) in ARMS.items():
         say(f"  {name:17} {summary}")

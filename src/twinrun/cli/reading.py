@@ -19,6 +19,8 @@ def report(
     rescore: Annotated[bool, option(
         "Run", "", "Score the stored answers again. With --out, in a copy of the run.", "--rescore"
     )] = False,
+    scenarios: Annotated[list[str] | None, option(
+        "Run", "PATH", "For --rescore: a scenario's file, if it has moved.", "--scenario")] = None,
     sandbox: Annotated[str, option("Run", "KIND", "For --rescore. Default: auto.")] = "auto",
 ) -> None:
     """Write a report from a run's store or from a CSV file, with no model call."""
@@ -26,7 +28,7 @@ def report(
     from twinrun.run import Run, rescored
 
     if rescore:
-        run, changed = rescored(run, out, sandbox)
+        run, changed = rescored(run, out, sandbox, scenarios or [])
         console.say(f"Scored again. Trials whose success changed: {len(changed)}.")
         for trial in changed[:20]:
             console.say(f"  {trial}")

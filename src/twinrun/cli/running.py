@@ -1,5 +1,6 @@
 """The commands that run trials."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,18 @@ from twinrun.cli import console, flags
 from twinrun.cli.flags import Config, option, taking
 
 INCOMPLETE = 3
+
+
+def new(
+    name: Annotated[Path, typer.Argument(metavar="NAME", help="A new folder.")],
+    python: Annotated[bool, typer.Option("--python", help="In Python, not TOML.")] = False,
+) -> None:
+    """Write a working scenario, with cases, twinrun.toml and a test."""
+    from twinrun.custom.starting import write_starter
+
+    files = write_starter(name, python=python)
+    console.say(f"Wrote {name}: {', '.join(files)}. Next:")
+    console.say(f"  cd {shlex.quote(str(name))}\n  twinrun bench --model NAME --out runs/first")
 
 
 @taking(flags.settings)

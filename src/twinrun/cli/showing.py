@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
-from twinrun.analysis.from_store import open_run
+from twinrun.analysis.from_store import open_run, own_arms
 from twinrun.analysis.record import Record
 from twinrun.analysis.transcript import as_text, transcript
 from twinrun.cli.console import say
@@ -23,7 +23,7 @@ def show_trial(path: Path, wanted: dict[str, str | int | None], *, sent: bool) -
         finished = {trial: end for trial, end in store.outcomes().items() if end}
         arms = store.meta()["settings"]["arms"]
         trial, *others = sorted(_fitting(list(finished), wanted), key=lambda t: arms.index(t.arm))
-        record = Record.read(store, trial, finished[trial])
+        record = Record.read(store, trial, finished[trial], own_arms(store.meta()))
         expected = next(
             truth for case, _, truth in store.cases(trial.scenario) if case == trial.case
         )

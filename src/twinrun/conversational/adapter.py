@@ -14,7 +14,8 @@ from twinrun.trial import ROLE_HEADER, Trial
 NO_CAP = sys.maxsize  # autogen reads None as 100
 
 
-def llm_config(trial: Trial, role: str) -> LLMConfig:
+def autogen_config(trial: Trial, role: str = "") -> LLMConfig:
+    """An agent's `llm_config`. Its calls are metered for this trial, under this role."""
     # Retries and prices are the gateway's. A cache would answer one repeat with another's reply.
     entry = {
         "model": trial.model,
@@ -37,7 +38,7 @@ def assistant(
     trial: Trial, role: str, instructions: str, history: Any = None, **settings: Any
 ) -> AssistantAgent:
     defaults = {"is_termination_msg": never, "max_consecutive_auto_reply": NO_CAP}
-    agent = AssistantAgent(role, instructions, llm_config(trial, role), **(defaults | settings))
+    agent = AssistantAgent(role, instructions, autogen_config(trial, role), **(defaults | settings))
     if history:
         history.add_to_agent(agent)
     return agent
@@ -67,7 +68,8 @@ def on_send(agent: ConversableAgent, hear: Callable[[Message], str | None]) -> N
     agent.register_hook("process_message_before_send", hook)
 
 
-def record_steps(trial: Trial, *agents: ConversableAgent) -> None:
+def record_chat(trial: Trial, *agents: ConversableAgent) -> None:
+    """From now on, each message that these agents send is a step in the report."""
     for agent in agents:
 
         def record(message: Message, name: str = agent.name) -> None:

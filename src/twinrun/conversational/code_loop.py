@@ -11,7 +11,7 @@ from twinrun.conversational.adapter import (
     assistant,
     chat,
     on_send,
-    record_steps,
+    record_chat,
 )
 from twinrun.conversational.guard import turn_cap
 from twinrun.conversational.history import history_for
@@ -48,7 +48,7 @@ def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
     guard = talk.guard
     coder = assistant(
         trial,
-        "coder",
+        scenario.author,
         scenario.role(trial.input),
         history_for(trial),
         max_consecutive_auto_reply=cap or NO_CAP,
@@ -64,7 +64,7 @@ def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
     if trial.options["auto_reply"] == "nudge":
         answer_last(runner, talk.nudge)
     on_send(coder, talk.hear)
-    record_steps(trial, runner, coder)
+    record_chat(trial, runner, coder)
 
     def human() -> str:
         return guard.consult_human(runner.last_message()["content"] or "")

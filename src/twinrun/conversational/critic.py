@@ -1,6 +1,6 @@
 """A critic loop: the analyst rates the clauses, and revises once if the critic objects."""
 
-from twinrun.conversational.adapter import assistant, chat, on_send, record_steps
+from twinrun.conversational.adapter import assistant, chat, on_send, record_chat
 from twinrun.conversational.guard import Message
 from twinrun.replies import approves
 from twinrun.scenarios.contract_review import PROMPTS
@@ -17,6 +17,6 @@ def rate_with_critic(trial: Trial, contract: str) -> str:
     critic = assistant(trial, "critic", f"{PROMPTS['critic']} {PROMPTS['verdict']}")
     analyst = assistant(trial, "analyst", PROMPTS["analyst"], is_termination_msg=is_approval)
     on_send(analyst, lambda reply: drafts.append(reply.get("content") or ""))
-    record_steps(trial, critic, analyst)
+    record_chat(trial, critic, analyst)
     chat(critic, analyst, contract, max_turns=2)
     return drafts[-1]

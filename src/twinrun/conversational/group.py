@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from autogen import ConversableAgent, GroupChat, GroupChatManager
 
-from twinrun.conversational.adapter import NO_CAP, chat, llm_config, record_steps, scripted
+from twinrun.conversational.adapter import NO_CAP, autogen_config, chat, record_chat, scripted
 from twinrun.conversational.guard import turn_cap
 from twinrun.trial import SELECTOR, Trial
 
@@ -33,10 +33,10 @@ def group_chat(
     group = GroupChat(agents, messages=[], max_round=NO_CAP, speaker_selection_method=select)
     manager = GroupChatManager(
         group,
-        llm_config=llm_config(trial, SELECTOR) if speaker == "model" else False,
+        llm_config=autogen_config(trial, SELECTOR) if speaker == "model" else False,
         is_termination_msg=lambda message: is_over(),
         silent=True,
     )
     user = scripted("user", lambda: None)
-    record_steps(trial, user, *agents)
+    record_chat(trial, user, *agents)
     chat(user, manager, task, max_turns=None)

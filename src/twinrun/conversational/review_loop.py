@@ -18,7 +18,9 @@ def run(scenario: ReviewLoop[Any, Any], trial: Trial) -> StopReason:
 
     def hear(role: str, reply: Message) -> str | None:
         talk.hear(role, reply)
-        if role == "reviewer" and (human == "always" or (human == "terminate" and guard.reason)):
+        if role == scenario.reviewer and (
+            human == "always" or (human == "terminate" and guard.reason)
+        ):
             said = guard.consult_human(reply.get("content") or "")
             return f"Human: {said}" if said not in ("", "exit") else None
         return None

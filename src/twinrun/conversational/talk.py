@@ -43,7 +43,7 @@ class ReviewTalk:
         self.instructions = {
             **({scenario.planner: prompts["planner"]} if scenario.planner else {}),
             scenario.author: scenario.role(trial.input),
-            "reviewer": self.guard.instruct(f"{prompts['reviewer']} {prompts['verdict']}"),
+            scenario.reviewer: self.guard.instruct(f"{prompts['reviewer']} {prompts['verdict']}"),
         }
 
     def hear(self, role: str, reply: Message) -> None:
@@ -53,7 +53,7 @@ class ReviewTalk:
                 self.latest = self.scenario.shown(self.guard.work)
             if not self.scenario.checked:
                 self.runner_says()
-        elif role == "reviewer":
+        elif role == self.scenario.reviewer:
             self.guard.listen_for_stop(reply)
             if self.trial.options["stop"] not in ("exact", "substring"):
                 self.guard.said_stop &= self.guard.passed  # there must be work to approve
@@ -69,9 +69,9 @@ class ReviewTalk:
         """The role that `last` hands off to."""
         author, ready = self.scenario.author, self.guard.passed
         if last == author:
-            return "reviewer" if ready else "runner"
+            return self.scenario.reviewer if ready else "runner"
         if last == "runner":
-            return "reviewer" if ready else author
+            return self.scenario.reviewer if ready else author
         return author if last in self.instructions else next(iter(self.instructions))
 
     def close(self) -> StopReason:

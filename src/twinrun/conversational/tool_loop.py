@@ -8,7 +8,7 @@ from twinrun.conversational.adapter import (
     assistant,
     chat,
     on_send,
-    record_steps,
+    record_chat,
 )
 from twinrun.conversational.guard import Message, turn_cap
 from twinrun.conversational.talk import CodeTalk
@@ -36,6 +36,6 @@ def run(scenario: SpendReport, trial: Trial) -> StopReason:
         talk.guard.work = None  # nothing here runs code
 
     on_send(analyst, hear)
-    record_steps(trial, runner, analyst)
+    record_chat(trial, runner, analyst)
     chat(runner, analyst, scenario.brief(trial.input), turn_cap(trial))
     return talk.guard.reason or "turn_limit"

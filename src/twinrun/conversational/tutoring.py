@@ -1,6 +1,6 @@
 """`tutoring` as a chat: the thread is the tutor's only memory."""
 
-from twinrun.conversational.adapter import NO_CAP, assistant, chat, on_send, record_steps, scripted
+from twinrun.conversational.adapter import NO_CAP, assistant, chat, on_send, record_chat, scripted
 from twinrun.conversational.guard import Message, turn_cap
 from twinrun.conversational.history import history_for
 from twinrun.scenarios.tutoring import Lesson, Tutoring
@@ -24,6 +24,6 @@ def run(scenario: Tutoring, trial: Trial) -> StopReason:
         max_consecutive_auto_reply=trial.count("reply_cap") or NO_CAP,
     )
     on_send(tutor, hear)
-    record_steps(trial, student, tutor)
+    record_chat(trial, student, tutor)
     chat(student, tutor, lesson.opening(next(waiting)), turn_cap(trial))
     return "finished" if len(replies) == len(lesson.messages) else "turn_limit"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from twinrun.analysis.choice import Choice
 from twinrun.decisions import upkeep
 from twinrun.report import words
+from twinrun.store.records import Json
 
 Argument = tuple[str, str]
 """Good, Neutral or Bad, and the reason."""
@@ -17,11 +18,11 @@ _LEADS = {
 }
 
 
-def arguments(choice: Choice, arm: str, versions: dict[str, str]) -> list[Argument]:
+def arguments(choice: Choice, arm: str, summary: Json) -> list[Argument]:
     found = [*_drivers(choice, arm), *_verdicts(choice, arm), *_figures(choice, arm)]
     found += [
         ("Bad", f"{package} {upkeep.MAINTENANCE[package]} (as of {upkeep.CHECKED})")
-        for package in upkeep.packages(arm, versions)
+        for package in upkeep.packages(arm, summary)
         if package in upkeep.MAINTENANCE
     ]
     return sorted(found, key=lambda argument: ("Good", "Neutral", "Bad").index(argument[0]))

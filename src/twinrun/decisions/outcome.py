@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from twinrun.analysis.bars import Check
 from twinrun.analysis.choice import Choice
+from twinrun.analysis.comparisons import value_of
 from twinrun.report import words
 from twinrun.store.records import Json
 
@@ -79,7 +80,7 @@ def _leader(choice: Choice) -> str | None:
 
     def leads(arm: str, other: str) -> bool:
         entry = choice.objective(choice.pair(arm, other))
-        a_leads = entry["value"] > 0 if entry["metric"] == "success" else (entry["value"] or 0) < 1
+        a_leads = entry["value"] > 0 if entry["metric"] == "success" else (value_of(entry) or 0) < 1
         return bool(a_leads == (entry["a"] == arm))
 
     def lead(arm: str) -> int:

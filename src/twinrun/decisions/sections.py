@@ -32,7 +32,7 @@ class Sections:
         scenario, settings = self.choice.scenario, self.summary["settings"]
         repeats = f", with {words.counted(settings['repeats'], 'repeat')}" if settings else ""
         return md(
-            f"Which architecture should the {self.name} workflow have? Each option ran the same "
+            f"Which architecture should the {self.name} workflow have? The options ran on "
             f"{words.counted(scenario['cases'], 'case')}{repeats}. "
             f"{self.summary['replies']['text']} "
             f"{self.summary['price_note']} Brackets hold 95% intervals."
@@ -138,20 +138,18 @@ class Sections:
         return _joined(step, words.fenced(self._bench(limit=total)) if settings else "")
 
     def _description(self, arm: str) -> str:
-        if not self.summary["settings"]:
-            return ""
-        said = [ARMS[name][1]] if (name := arm.partition(":")[0]) in ARMS else []
-        if pinned := upkeep.packages(arm, self.summary["versions"]):
-            said.append(
-                f"Packages: {', '.join(f'{n} {version}' for n, version in pinned.items())}."
-            )
-        if lines := upkeep.orchestration_lines(arm, self.name):
-            shared = f", and {lines[1]} in helpers that other workflows share" * bool(lines[1])
-            said.append(f"Orchestration: {lines[0]} lines of code{shared}.")
-        return md(" ".join(said))
+        if not upkeep.is_ready_made(arm, self.summary):
+            return "twinrun does not see this option's packages or code."
+        pinned = (" ".join(pair) for pair in upkeep.packages(arm, self.summary).items())
+        own, shared = upkeep.orchestration_lines(arm, self.summary["shapes"][self.name])
+        helpers = f", and {shared} in helpers that other workflows share" * bool(shared)
+        return md(
+            f"{ARMS[arm.partition(':')[0]][1]} Packages: {', '.join(pinned)}. "
+            f"Orchestration: {own} lines of code{helpers}."
+        )
 
     def _arguments(self, arm: str) -> str:
-        found = options.arguments(self.choice, arm, self.summary["versions"])
+        found = options.arguments(self.choice, arm, self.summary)
         lines = [f"{kind}, because {reason}." for kind, reason in found]
         return _bullets(lines or ["Neutral, because no difference from another option is shown."])
 

@@ -5,9 +5,8 @@ import io
 import tokenize
 from pathlib import Path
 
-from twinrun.errors import TwinrunError
 from twinrun.eval.arms import ARMS, parse_arm
-from twinrun.scenarios import find_scenario
+from twinrun.store.records import Json
 
 PACKAGES = {
     "conversation": ("autogen", "openai"),
@@ -26,17 +25,19 @@ _SOURCE = Path(__file__).parents[2]
 _NOT_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.INDENT, tokenize.DEDENT)
 
 
-def packages(arm: str, versions: dict[str, str]) -> dict[str, str]:
-    names = PACKAGES.get(arm.partition(":")[0], ())
-    return {name: versions[name] for name in names if name in versions}
+def packages(arm: str, summary: Json) -> dict[str, str]:
+    """None are known of a user's own arm."""
+    names = PACKAGES[parse_arm(arm).name] if is_ready_made(arm, summary) else ()
+    return {name: summary["versions"][name] for name in names if name in summary["versions"]}
 
 
-def orchestration_lines(arm: str, scenario: str) -> tuple[int, int] | None:
+def is_ready_made(arm: str, summary: Json) -> bool:
+    return bool(summary["settings"]) and parse_arm(arm).name not in summary["own_arms"]
+
+
+def orchestration_lines(arm: str, shape: str) -> tuple[int, int]:
     """Lines of code in the arm's own module, and in the modules of arms that it imports."""
-    try:
-        own = parse_arm(arm).module(find_scenario(scenario))
-    except TwinrunError:
-        return None
+    own = parse_arm(arm).module_for(shape)
     lines, waiting = {}, [own]
     while waiting:
         if (module := waiting.pop()) not in lines:

@@ -39,6 +39,10 @@ def write_adr(
     """Writes a record and a baseline for each scenario. Drivers are named as in twinrun.toml."""
     wanted = with_section(Drivers, "drivers", drivers, Path(config) if config else None)
     results, layout = read_results(Path(run)), _template(template)
+    if results.unfinished:
+        raise TwinrunError(
+            f"{results.unfinished} trials of {run} are unfinished. Resume the run first."
+        )
     names = _scenarios(results, scenario, only_one=bool(title) or supersedes is not None)
     points = margin_of(results, margin)
     summary, written = summarise(results, points), []

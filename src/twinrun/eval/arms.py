@@ -4,11 +4,21 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
+from twinrun.custom import function_arm
 from twinrun.errors import TwinrunError
-from twinrun.eval.options import OPTIONS, PER_ROLE, REVIEW, TOOLS, UNGUARDED, Option, options_of
+from twinrun.eval.options import (
+    OPTIONS,
+    PAIR,
+    PER_ROLE,
+    REVIEW,
+    TOOLS,
+    UNGUARDED,
+    Option,
+    options_of,
+)
 from twinrun.scenarios import SCENARIOS
 from twinrun.scenarios.base import Scenario
-from twinrun.trial import COMPACTOR, SELECTOR
+from twinrun.trial import COMPACTOR, JUDGE_ARM, SELECTOR
 
 ARMS = {
     "conversation": ("conversational", "Agents that talk in a thread, on autogen."),
@@ -24,11 +34,15 @@ ONLY_FOR = {
 }
 
 
+FUNCTION = "twinrun.custom.function_arm"
+
+
 @dataclass(frozen=True)
 class Arm:
     label: str
     name: str
     given: dict[str, str]
+    command: str | None = None
 
     @property
     def options(self) -> dict[str, str]:
@@ -41,31 +55,36 @@ class Arm:
         return {role: self.given[f"{kind}.{role}"] for head, _, role in named if head == kind}
 
     def module(self, scenario: Scenario[Any, Any]) -> str:
-        shape = TOOLS if self.options["tools"] == "on" else scenario.shape
+        return FUNCTION if self.name in scenario.arms else self.module_for(scenario.shape)
+
+    def module_for(self, shape: str) -> str:
+        shape = TOOLS if self.options["tools"] == "on" else shape
         if self.name == "single" and shape == REVIEW:
             shape = "code_loop"  # one call has no reviewer
         return f"twinrun.{ARMS[self.name][0]}.{shape}"
 
 
 def parse_arm(text: str) -> Arm:
-    """Reads NAME[:key=value,...]."""
+    """Reads NAME[:key=value,...]. `check_fit` checks it."""
     name, _, listed = (part.strip() for part in text.partition(":"))
-    if name not in ARMS:
-        raise TwinrunError(f"There is no arm {name!r}. Choose from: {', '.join(ARMS)}.")
-    valid = options_of(name)
     given: dict[str, str] = {}
     for option in filter(str.strip, listed.split(",")):
         key, _, value = (part.strip() for part in option.partition("="))
-        per_role = key.startswith(("model.", "price.")) and value
-        if not (per_role or (key in valid and valid[key].accepts(value))):
-            choices = "\n  ".join([*(o.usage for o in valid.values()), *PER_ROLE])
-            raise TwinrunError(
-                f"The arm {name} has no option {option.strip()!r}. Choose from:\n  {choices}"
-            )
         if given.setdefault(key, value) != value:
             raise TwinrunError(f"--arm {text} sets {key} twice. Give one --arm for each value.")
     label = ",".join(f"{key}={value}" for key, value in given.items())
     return Arm(f"{name}:{label}" if label else name, name, given)
+
+
+def command_arm(name: str, line: str) -> Arm:
+    if name == JUDGE_ARM or ":" in name or not name.isprintable():
+        raise TwinrunError(f"An arm cannot be named {name!r}. Use letters, digits and hyphens.")
+    return Arm(name, name, {}, line)
+
+
+def arms_of(scenario: Scenario[Any, Any]) -> list[str]:
+    ready = [name for name in ARMS if scenario.shape and _is_for(name, scenario)]
+    return list(dict.fromkeys([*scenario.arms, *ready]))
 
 
 def fitting_scenarios(option: Option) -> list[str]:
@@ -73,21 +92,47 @@ def fitting_scenarios(option: Option) -> list[str]:
 
 
 def check_fit(arm: Arm, scenario: Scenario[Any, Any]) -> None:
-    if problem := _misfit(arm, scenario):
+    if arm.command:
+        return
+    is_own = arm.name in scenario.arms
+    if not is_own and not (scenario.shape and arm.name in ARMS):
+        choices = (
+            f"Choose from: {', '.join(arms_of(scenario))}; or add" if arms_of(scenario) else "Add"
+        )
+        raise TwinrunError(f"{scenario.name} has no arm {arm.name!r}. {choices} --arm-command.")
+    _check_options(arm, scenario)
+    if problem := _stray_price(arm) or (None if is_own else _misfit(arm, scenario)):
         raise TwinrunError(f"--arm {arm.label} does not apply to {scenario.name}: {problem}.")
-    if arm.name == "agentchat" and not all(map(find_spec, ["autogen_agentchat", "autogen_ext"])):
+    if (
+        not is_own
+        and arm.name == "agentchat"
+        and not all(map(find_spec, ["autogen_agentchat", "autogen_ext"]))
+    ):
         raise TwinrunError(
             "The agentchat arm needs an extra. In twinrun's checkout: pip install '.[agentchat]'"
         )
 
 
+def _check_options(arm: Arm, scenario: Scenario[Any, Any]) -> None:
+    own = function_arm.options_of(scenario, arm.name) if arm.name in scenario.arms else None
+    valid = options_of(arm.name) if own is None else {}
+    for key, value in arm.given.items():
+        is_free = key.startswith(("model.", "price.")) or key in (own or [])
+        if not ((is_free and value) or (key in valid and valid[key].accepts(value))):
+            usages = [*(o.usage for o in valid.values()), *(f"{name}=VALUE" for name in own or [])]
+            choices = "\n  ".join([*usages, *PER_ROLE])
+            raise TwinrunError(
+                f"The arm {arm.name} has no option '{key}={value}'. Choose from:\n  {choices}"
+            )
+
+
 def _misfit(arm: Arm, scenario: Scenario[Any, Any]) -> str | None:
     options, valid = arm.options, options_of(arm.name)
-    if scenario.name not in ONLY_FOR.get(arm.name, SCENARIOS):
+    if not _is_for(arm.name, scenario):
         return f"that arm is for {', '.join(ONLY_FOR[arm.name])}"
     for option in (valid[key] for key in arm.given if key in valid):
-        if scenario.name not in (fitting := fitting_scenarios(option)):
-            return f"{option.name} is for {', '.join(fitting)}"
+        if not _shapes(scenario) & set(option.shapes):
+            return f"{option.name} is for {', '.join(fitting_scenarios(option))}"
         if options["tools"] == "on" and TOOLS not in option.shapes:
             return f"{option.name} cannot be combined with tools=on"
     if options["stop"] == "check" and scenario.shape == REVIEW:
@@ -97,9 +142,18 @@ def _misfit(arm: Arm, scenario: Scenario[Any, Any]) -> str | None:
     roles = [*scenario.roles, SELECTOR, COMPACTOR]
     if unknown := arm.per_role("model").keys() - roles:
         return f"it has no role {min(unknown)!r}; choose from {', '.join(roles)}"
-    if stray := arm.per_role("price").keys() - arm.per_role("model").keys():
-        return f"price.{min(stray)} needs model.{min(stray)}"
     return None
+
+
+def _stray_price(arm: Arm) -> str | None:
+    stray = arm.per_role("price").keys() - arm.per_role("model").keys()
+    return f"price.{min(stray)} needs model.{min(stray)}" if stray else None
+
+
+def _is_for(arm: str, scenario: Scenario[Any, Any]) -> bool:
+    if arm == "agentchat" and scenario.shape in (PAIR, REVIEW):
+        return True
+    return arm not in ONLY_FOR or scenario.name in ONLY_FOR[arm]
 
 
 def _shapes(scenario: Scenario[Any, Any]) -> set[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from twinrun.errors import TwinrunError
+from twinrun.store import STORE_NAME
 
 T = TypeVar("T")
 
@@ -25,6 +26,15 @@ def off_the_loop(work: Callable[[], T]) -> T:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(work).result()
     return work()
+
+
+def require_no_foreign_results(out: Path) -> None:
+    """trials.csv is a likely name for a user's own file."""
+    is_own = any((out / name).exists() for name in (STORE_NAME, "summary.json", "sweep.json"))
+    if (out / "trials.csv").exists() and not is_own:
+        raise TwinrunError(
+            f"{out / 'trials.csv'} exists, and would be replaced. Choose another --out."
+        )
 
 
 def new_folder() -> Path:

@@ -1,5 +1,6 @@
 """Writes what a run is into its store, and checks that a resumed run is still the same one."""
 
+import os
 import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -11,7 +12,6 @@ from twinrun.digest import digest
 from twinrun.errors import TwinrunError
 from twinrun.eval.plan import Plan
 from twinrun.eval.settings import DEFINING, INHERITED, flag, recorded_settings
-from twinrun.scenarios import find_scenario
 from twinrun.store import Recording, Store
 
 LIBRARIES = ("twinrun", "autogen", "langgraph", "openai", "genai-prices")
@@ -26,12 +26,18 @@ def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> Non
         ]
         for name, by_id in plan.cases.items()
     }
-    settings = plan.settings.model_dump(mode="json", include={*INHERITED, "concurrency", "retries"})
+    settings = plan.settings.model_dump(
+        mode="json", include={*INHERITED, "concurrency", "retries", "columns", "sheet"}
+    )
+    settings["arm_commands"] = {
+        n: _without_key(line) for n, line in plan.settings.arm_commands.items()
+    }
     settings["base_url"] = (
         _without_secrets(plan.base_url) if plan.base_url else recorded["settings"]["base_url"]
     )
     digests = {
-        name: {"cases": digest(listed), "prompts": digest(dict(find_scenario(name).prompts))}
+        name: {"cases": digest(listed), "prompts": digest(dict(plan.scenarios[name].prompts))}
+        | _code_digest(plan, name)
         for name, listed in cases.items()
     }
     if earlier and (changes := _changes(store, settings, digests, cases)):
@@ -52,6 +58,10 @@ def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> Non
         settings=settings,
         digests=digests,
         case_file=plan.case_file,
+        sources=plan.sources,
+        shapes={name: scenario.shape for name, scenario in plan.scenarios.items()},
+        functions=sorted({arm for scenario in plan.scenarios.values() for arm in scenario.arms}),
+        edited=sorted({*earlier.get("edited", []), *_edited(earlier.get("digests", {}), digests)}),
         price=plan.price_label,
         prices_used=(earlier or ({} if plan.reprice else recorded)).get("prices_used", []),
         role_models=[
@@ -73,7 +83,7 @@ def _changes(
     before = recorded_settings(earlier)
     changes = [
         f"{flag(name)} was {_shown(before[name])} and is now {_shown(settings[name])}"
-        for name in (*DEFINING, "base_url")
+        for name in (*DEFINING, "base_url", "arm_commands")
         if before[name] != settings[name]
     ]
     if settings["repeats"] < before["repeats"]:
@@ -87,6 +97,23 @@ def _changes(
         if lost := [case[0] for case in store.cases(name) if digest(case) not in planned]:
             changes.append(f"case {lost[0]} of {name} has changed or is left out")
     return changes
+
+
+def _code_digest(plan: Plan, name: str) -> dict[str, str]:
+    file = plan.scenarios[name].file
+    return (
+        {"code": digest(file.read_text(errors="replace"))} if file and file.suffix == ".py" else {}
+    )
+
+
+def _edited(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """A resume may follow an edit, since that is how a failed scorer is mended."""
+    return [name for name in before if before[name].get("code") != now[name].get("code")]
+
+
+def _without_key(text: str) -> str:
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    return text.replace(key, "[redacted]") if len(key) >= 8 else text
 
 
 def _shown(value: object) -> str:

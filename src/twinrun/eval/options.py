@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-SHAPES = ("code_loop", "review_loop", "contract", "tutoring", "tool_loop")
-PAIR, REVIEW, CONTRACT, TUTORING, TOOLS = SHAPES
+SHAPES = ("code_loop", "review_loop", "contract", "tutoring", "tool_loop", "chain")
+PAIR, REVIEW, CONTRACT, TUTORING, TOOLS, CHAIN = SHAPES
 CHATS = ("conversation", "agentchat")
 ON_OFF, OFF_ON = ("on", "off"), ("off", "on")
 
@@ -30,7 +30,7 @@ class Option:
 OPTIONS = (
     Option("stop", ("sturdy", "exact", "substring", "flag", "marker", "check", "none"),
            CHATS, (PAIR, REVIEW, TOOLS), "What ends the chat."),
-    Option("reply_cap", ("off", "N"), ("conversation",), SHAPES,
+    Option("reply_cap", ("off", "N"), ("conversation",), SHAPES[:-1],
            "autogen's limit on consecutive auto-replies."),
     Option("turn_cap", ("run", "N", "off"), ("conversation",), SHAPES,
            "The chat's own limit on model replies. `run` is --max-turns."),
@@ -39,11 +39,11 @@ OPTIONS = (
     Option("auto_reply", ("nudge", "empty"), ("conversation",), (PAIR, TOOLS),
            "The answer to a reply that has nothing to run."),
     Option("history", ("full", "window", "summary"), ("conversation",),
-           (PAIR, REVIEW, CONTRACT, TUTORING), "What each call is sent."),
-    Option("window", ("2", "N"), ("conversation",), (PAIR, REVIEW, CONTRACT, TUTORING),
+           (PAIR, REVIEW, CONTRACT, TUTORING, CHAIN), "What each call is sent."),
+    Option("window", ("2", "N"), ("conversation",), (PAIR, REVIEW, CONTRACT, TUTORING, CHAIN),
            "Recent messages kept beside the task, under history=window or summary."),
-    Option("speaker", ("handoff", "round_robin", "model"), ("conversation",), (REVIEW, CONTRACT),
-           "Who speaks next in a group chat."),
+    Option("speaker", ("handoff", "round_robin", "model"), ("conversation",),
+           (REVIEW, CONTRACT, CHAIN), "Who speaks next in a group chat."),
     Option("human", ("never", "terminate", "always"), ("conversation",), (PAIR, REVIEW),
            "When a human is asked."),
     Option("person", ("script", "terminal"), ("conversation",), (PAIR, REVIEW, CONTRACT),
@@ -52,7 +52,7 @@ OPTIONS = (
            "A nested chat in which a critic checks the analyst."),
     Option("tools", OFF_ON, ("conversation", "graph"), (TOOLS,),
            "Registered tools in place of code execution."),
-    Option("history", ("state", "full"), ("graph",), (PAIR, REVIEW, CONTRACT, TUTORING),
+    Option("history", ("state", "full"), ("graph",), (PAIR, REVIEW, CONTRACT, TUTORING, CHAIN),
            "What each call is sent."),
     Option("retries", ("off", "N"), ("graph",), (PAIR, REVIEW, CONTRACT),
            "Run a node again when its reply cannot be parsed."),

@@ -5,25 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from itertools import product
+from pathlib import Path
 from typing import Any
 
 from yarl import URL
 
 from twinrun.digest import digest
 from twinrun.errors import TwinrunError
-from twinrun.eval.arms import Arm, check_fit, parse_arm
+from twinrun.eval.arms import Arm
+from twinrun.eval.lineup import Scenarios, choose_arms, choose_cases, load_scenarios
 from twinrun.eval.settings import INHERITED, LIMITS, Settings, flag, validate
 from twinrun.gateway.prices import HOW_TO_PRICE, Pricing
 from twinrun.gateway.provider import is_loopback
-from twinrun.scenarios import find_scenario
 from twinrun.scenarios.base import Case
-from twinrun.scenarios.files import read_cases
 from twinrun.store import Recording, TrialId
 
 OPENAI_URL = "https://api.openai.com/v1"
 DEFAULT_BUDGET = Decimal(5)
-DEFAULT_CASES = 20
 
 
 @dataclass(frozen=True)
@@ -32,10 +30,14 @@ class Plan:
     model: str
     base_url: str | None
     """None in a strict replay, which reaches no provider."""
+    scenarios: Scenarios
+    sources: dict[str, str]
+    """For each scenario, its name or its path."""
     arms: dict[str, Arm]
     cases: dict[str, dict[str, Case[Any, Any]]]
     case_file: str | None
     pricing: Pricing
+    priced_at: str
     role_pricing: dict[str, dict[str, Pricing]]
     """By arm, the roles that have a model of their own."""
     reprice: bool
@@ -58,6 +60,10 @@ class Plan:
             )
         ]
 
+    def pricing_of(self, model: str | None) -> Pricing | None:
+        """None for the run's own model."""
+        return Pricing(model, self.priced_at) if model and model != self.model else None
+
     def sampling(self, trial: TrialId) -> dict[str, Any]:
         """What the gateway adds to each request. All arms of a case and repeat get one seed."""
         settings = self.settings
@@ -74,11 +80,9 @@ def make_plan(given: Mapping[str, Any], recording: Recording | None) -> Plan:
         raise TwinrunError("The run in --replay recorded nothing. Give another, or --model NAME.")
     before = recorded.get("settings", {})
     settings = validate(_inherited(given, before) | dict(given))
-    arms = {arm.label: arm for arm in map(parse_arm, settings.arms)}
-    scenarios = tuple(dict.fromkeys(settings.scenarios))
-    settings = settings.model_copy(update={"arms": tuple(arms), "scenarios": scenarios})
-    for arm, name in product(arms.values(), scenarios):
-        check_fit(arm, find_scenario(name))
+    scenarios, sources = load_scenarios(settings, recorded)
+    arms = choose_arms(settings, scenarios, before.get("arm_commands", {}))
+    settings = settings.model_copy(update={"arms": tuple(arms), "scenarios": tuple(scenarios)})
     assert settings.model
     base_url = _base_url(settings, before) if "model" in given else None
     priced_at = base_url or before.get("base_url") or OPENAI_URL
@@ -99,18 +103,22 @@ def make_plan(given: Mapping[str, Any], recording: Recording | None) -> Plan:
                 "Add price.ROLE=INPUT/OUTPUT to its arm, in dollars per million tokens."
             )
     if settings.cases and len(scenarios) > 1:
+        first = next(iter(sources.values()))
         raise TwinrunError(
-            f"--cases fits one scenario. Name it: twinrun bench {scenarios[0]} --cases FILE"
+            f"--cases fits one scenario. Name it: twinrun bench {first} --cases FILE"
         )
     limits = settings.model_dump(mode="json", include=set(LIMITS))
     return Plan(
         settings=settings,
         model=settings.model,
         base_url=base_url,
+        scenarios=scenarios,
+        sources=sources,
         arms=arms,
-        cases={name: _cases(name, settings, recording) for name in scenarios},
-        case_file=settings.cases.name if settings.cases else recorded.get("case_file"),
+        cases={name: choose_cases(found, settings, recording) for name, found in scenarios.items()},
+        case_file=_portable(settings.cases) if settings.cases else recorded.get("case_file"),
         pricing=pricing,
+        priced_at=priced_at,
         role_pricing=role_pricing,
         reprice=reprice,
         price_label=label,
@@ -118,6 +126,12 @@ def make_plan(given: Mapping[str, Any], recording: Recording | None) -> Plan:
         has_recorded_limits=not (reprice and settings.max_cost)
         and all(before.get(n) == value for n, value in limits.items()),
     )
+
+
+def _portable(file: Path) -> str:
+    """Its path from here if it is below this folder, and otherwise its name alone."""
+    full = file.resolve()
+    return full.relative_to(Path.cwd()).as_posix() if full.is_relative_to(Path.cwd()) else file.name
 
 
 def _role_pricing(arm: Arm, pricing: Pricing, base_url: str) -> dict[str, Pricing]:
@@ -159,19 +173,3 @@ def _base_url(settings: Settings, recorded: Mapping[str, Any]) -> str:
     if not (key.isascii() and key.isprintable()):
         raise TwinrunError("OPENAI_API_KEY holds a character that no key has. Copy it again.")
     return url
-
-
-def _cases(name: str, settings: Settings, recording: Recording | None) -> dict[str, Case[Any, Any]]:
-    scenario, limit = find_scenario(name), settings.limit
-    stored = recording.cases(name) if recording else []
-    recorded = recording.meta() if recording else {}
-    if settings.cases:
-        cases = read_cases(scenario, settings.cases, settings.columns, settings.sheet)
-    elif stored and (
-        recorded["case_file"]
-        or (recorded["settings"]["seed"] == settings.seed and (limit or 0) <= len(stored))
-    ):
-        cases = [Case(n, scenario.input_type(**given), expected) for n, given, expected in stored]
-    else:
-        cases = scenario.cases(limit or DEFAULT_CASES, settings.seed)
-    return {case.id: case for case in cases[:limit]}

@@ -26,8 +26,8 @@ class WorkerDied(Exception):
 
 
 class Worker:
-    def __init__(self, modules: list[str]) -> None:
-        self.load = 0
+    def __init__(self, modules: list[str], group: str) -> None:
+        self.load, self.group = 0, group
         self.retired = False
         """Takes no more trials, and is killed once its others have ended."""
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -62,7 +62,7 @@ class Worker:
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
-                env=_worker_environment(),
+                env=child_environment(),
                 limit=LONGEST_LINE_BYTES,
                 start_new_session=True,  # Ctrl-C is for the coordinator to handle
             )
@@ -122,12 +122,14 @@ class Pool:
         self._workers: list[Worker] = []
 
     @contextlib.asynccontextmanager
-    async def worker(self, *, alone: bool = False) -> AsyncIterator[Worker]:
-        free = [w for w in self._workers if not w.retired and w.load < TRIALS_PER_WORKER]
+    async def worker(self, group: str, *, alone: bool = False) -> AsyncIterator[Worker]:
+        """Each user's scenario has workers of its own, since their modules may share names."""
+        own = (w for w in self._workers if w.group == group)
+        free = [w for w in own if not w.retired and w.load < TRIALS_PER_WORKER]
         if free and not alone:
             worker = free[0]
         else:
-            self._workers.append(worker := Worker(self._modules))
+            self._workers.append(worker := Worker(self._modules, group))
             worker.retired = alone
         worker.load += 1
         try:
@@ -144,7 +146,7 @@ class Pool:
             await worker.close()
 
 
-def _worker_environment() -> dict[str, str]:
+def child_environment() -> dict[str, str]:
     """Without the key, and without tracing, which would send cases elsewhere even in a replay."""
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     return {

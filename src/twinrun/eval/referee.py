@@ -3,17 +3,18 @@
 import asyncio
 from collections import Counter
 from concurrent.futures import Executor
-from contextlib import suppress
 from typing import Any, Literal
 
 from twinrun.errors import TwinrunError
 from twinrun.eval.code_runs import CodeRuns
+from twinrun.eval.commands import Command
 from twinrun.eval.human import HUMAN_STEP, Human
+from twinrun.eval.judging import Judging, Unjudged
 from twinrun.eval.pool import Declined, Worker
+from twinrun.eval.scoring import score
 from twinrun.gateway.meter import Meter
 from twinrun.sandbox import Execution, Job
-from twinrun.scenarios import find_scenario
-from twinrun.scenarios.base import Case
+from twinrun.scenarios.base import Case, Scenario
 from twinrun.store import Answer, CodeRun, Outcome, Step
 from twinrun.trial import UNSCORED, StopReason
 
@@ -23,52 +24,77 @@ GRACE_SECONDS = 10
 
 class Referee:
     def __init__(
-        self, case: Case[Any, Any], meter: Meter, code_runs: CodeRuns, human: Human
+        self,
+        scenario: Scenario[Any, Any],
+        case: Case[Any, Any],
+        meter: Meter,
+        code_runs: CodeRuns,
+        human: Human,
     ) -> None:
         self.steps: list[Step] = []
         self.answers: list[Answer] = []
         self._case, self._meter, self._code_runs = case, meter, code_runs
-        self._human = human
+        self._scenario, self._human = scenario, human
         self._jobs: Counter[str] = Counter()
         self._has_firm_answer = False
 
-    async def watch(self, worker: Worker, spec: dict[str, Any]) -> tuple[StopReason, str]:
+    async def watch(self, worker: Worker | Command, spec: dict[str, Any]) -> tuple[StopReason, str]:
         meter = self._meter
         running = asyncio.create_task(worker.run(spec, self._serve))
+        refused_for = 0
         try:
             while not (await asyncio.wait([running], timeout=1))[0]:
+                # An arm that swallows the gateway's refusal and goes on is not waited for.
+                is_over = meter.halted or (meter.stop and meter.stop[0] != "context_overflow")
+                refused_for += bool(is_over)
+                if refused_for > GRACE_SECONDS and meter.own_seconds > GRACE_SECONDS:
+                    break
                 if meter.own_seconds > max(meter.limits.seconds - meter.clock, 0) + GRACE_SECONDS:
-                    worker.retired = True
                     meter.clock = max(meter.clock, meter.limits.seconds)
-                    return "timeout", "The arm neither finished nor called the model."
+                    break
+            else:
+                return running.result()["stop_reason"], running.result()["detail"]
+            worker.retired = True
+            return "timeout", "The arm neither finished nor called the model."
         finally:
             running.cancel()
-        return running.result()["stop_reason"], running.result()["detail"]
+            await asyncio.wait([running])
 
-    async def judge(self, ending: tuple[StopReason, str], scoring: Executor) -> Outcome:
+    async def judge(
+        self, ending: tuple[StopReason, str], scoring: Executor, judging: Judging
+    ) -> Outcome:
         meter = self._meter
         if not (meter.stop and meter.stop[0] in UNSCORED):
-            with suppress(Declined):  # _run has recorded why
-                await self._score(scoring)
+            try:
+                await self._score(scoring, judging)
+            except Unjudged as unjudged:
+                meter.stop = unjudged.stop
+            except Declined:
+                pass  # _run has recorded why
         reason, detail = meter.stop or ending
         solved = meter.turns > 0 and bool(self.answers and self.answers[-1].correct)
         return Outcome(
             reason, None if reason in UNSCORED else solved, meter.turns, meter.clock, detail
         )
 
-    async def _score(self, scoring: Executor) -> None:
-        loop, scenario = asyncio.get_running_loop(), find_scenario(self._meter.trial.scenario)
+    async def _score(self, scoring: Executor, judging: Judging) -> None:
+        loop, scenario, case = asyncio.get_running_loop(), self._scenario, self._case
+        texts = [answer.text for answer in self.answers]
 
         def run_code(job: Job) -> Execution:
             return (
                 asyncio.run_coroutine_threadsafe(self._run(job, "score"), loop).result().execution
             )
 
-        correct = {
-            text: await loop.run_in_executor(scoring, scenario.score, self._case, text, run_code)
-            for text in dict.fromkeys(answer.text for answer in self.answers)
-        }
-        self.answers = [Answer(a.turn, a.text, correct[a.text]) for a in self.answers]
+        if judge := scenario.judge:  # which costs money, so it gets the last answer alone
+            trial = self._meter.trial
+            correct = {text: await judging.verdict(judge, trial, case, text) for text in texts[-1:]}
+        else:
+            correct = {
+                text: await loop.run_in_executor(scoring, score, scenario, case, text, run_code)
+                for text in dict.fromkeys(texts)
+            }
+        self.answers = [Answer(a.turn, a.text, correct.get(a.text)) for a in self.answers]
 
     async def _serve(self, method: str, arguments: dict[str, Any]) -> object:
         meter = self._meter
@@ -87,7 +113,7 @@ class Referee:
             self.steps.append(Step(meter.turns, **arguments))
         elif not (arguments["tentative"] and self._has_firm_answer):
             self._has_firm_answer = not arguments["tentative"]
-            self.answers.append(Answer(meter.turns, arguments["text"], None))
+            self.answers.append(Answer(meter.turns, str(arguments["text"]), None))
         return None
 
     async def _run(self, job: Job, purpose: Literal["arm", "score"]) -> CodeRun:

@@ -2,44 +2,71 @@
 
 import asyncio
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
+from twinrun.custom.loading import load_scenario
+from twinrun.errors import TwinrunError
 from twinrun.eval.code_runs import CodeRuns
+from twinrun.eval.lineup import recorded_ref
+from twinrun.eval.scoring import score
 from twinrun.sandbox import Execution, Job
-from twinrun.scenarios import find_scenario
-from twinrun.scenarios.base import Case
+from twinrun.scenarios.base import Case, Scenario
 from twinrun.store import Store, TrialId
 
+AnyScenario = Scenario[Any, Any]
 
-def rescore(store: Store, sandbox_kind: str) -> list[TrialId]:
-    """Changes every score or, if it fails, none. Returns the trials whose success changed."""
-    meta, code_runs = store.meta(), CodeRuns(store, None, sandbox_kind)
-    cases = {
-        (name, case): Case(case, find_scenario(name).input_type(**given), expected)
+
+def scorers_for(store: Store, run: Path, refs: list[str]) -> dict[str, AnyScenario]:
+    """`refs` say where scenarios are now, if that is not where the run found them."""
+    meta = store.meta()
+    given = {scenario.name: scenario for scenario in map(load_scenario, refs)}
+    if stray := given.keys() - meta["settings"]["scenarios"]:
+        raise TwinrunError(f"The run has no scenario {min(stray)}. Check --scenario.")
+    found = {
+        name: given.get(name) or load_scenario(recorded_ref(name, meta, run, "--scenario PATH"))
         for name in meta["settings"]["scenarios"]
-        for case, given, expected in store.cases(name)
     }
+    if any(scenario.judge for scenario in found.values()):
+        raise TwinrunError(
+            "A judge needs the model. `twinrun bench --replay RUN --model NAME` judges the "
+            "recorded answers again, and pays only for that."
+        )
+    return found
+
+
+def rescore(store: Store, scenarios: dict[str, AnyScenario], sandbox_kind: str) -> list[TrialId]:
+    """Changes every score or, if it fails, none. Returns the trials whose success changed."""
+    code_runs = CodeRuns(store, None, sandbox_kind)
+    cases = {name: _cases(store, scenario) for name, scenario in scenarios.items()}
     scores, changed = {}, []
     for trial, outcome in store.outcomes().items():
         if outcome and outcome.success is not None:
+
+            def run_code(job: Job, trial: TrialId = trial) -> Execution:
+                return asyncio.run(code_runs.run(trial, job, 0, "score")).execution
+
+            scenario, case = scenarios[trial.scenario], cases[trial.scenario][trial.case]
             answers = [answer.text for answer in store.answers(trial)]
-            correct = _score(trial, cases[trial.scenario, trial.case], answers, code_runs)
-            success = outcome.turns > 0 and correct[-1:] == [True]
-            scores[trial] = (success, correct)
+            right = {text: score(scenario, case, text, run_code) for text in dict.fromkeys(answers)}
+            success = outcome.turns > 0 and bool(answers) and right[answers[-1]]
+            scores[trial] = (success, [right[text] for text in answers])
             changed += [trial] * (success != outcome.success)
-    store.set_scores(scores)
+    expected = {(name, c.id): c.expected for name, own in cases.items() for c in own.values()}
+    store.set_scores(scores, expected)
     if changed:
         done = {"date": datetime.now(UTC).date().isoformat(), "changed": len(changed)}
-        store.set_meta(rescored=[*meta.get("rescored", []), done])
+        store.set_meta(rescored=[*store.meta().get("rescored", []), done])
     return changed
 
 
-def _score(
-    trial: TrialId, case: Case[Any, Any], answers: list[str], code_runs: CodeRuns
-) -> list[bool]:
-    def run_code(job: Job) -> Execution:
-        return asyncio.run(code_runs.run(trial, job, 0, "score")).execution
-
-    scenario = find_scenario(trial.scenario)
-    correct = {text: scenario.score(case, text, run_code) for text in dict.fromkeys(answers)}
-    return [correct[text] for text in answers]
+def _cases(store: Store, scenario: AnyScenario) -> dict[str, Case[Any, Any]]:
+    """With today's expected result, where the scenario's own file still has the same input."""
+    cases = {
+        name: Case(name, scenario.input_type(**given), expected)
+        for name, given, expected in store.cases(scenario.name)
+    }
+    if scenario.case_file and not store.meta()["case_file"]:
+        current = (case for case in scenario.cases(10**9, 0) if case.id in cases)
+        cases |= {case.id: case for case in current if case.input == cases[case.id].input}
+    return cases

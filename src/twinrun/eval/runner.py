@@ -4,22 +4,24 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 
 import aiohttp
 
 from twinrun.eval.code_runs import CodeRuns
+from twinrun.eval.commands import Command
 from twinrun.eval.human import AskPerson, Human, Terminal
+from twinrun.eval.judging import Judging
 from twinrun.eval.plan import Plan
-from twinrun.eval.pool import Pool, WorkerDied
+from twinrun.eval.pool import Pool, Worker, WorkerDied
 from twinrun.eval.referee import Referee
+from twinrun.eval.scoring import ScorerFailed
 from twinrun.gateway.meter import Limits, Meter
 from twinrun.gateway.provider import Provider
 from twinrun.gateway.server import Gateway
-from twinrun.gateway.source import Source
-from twinrun.scenarios import find_scenario
+from twinrun.gateway.source import Halted, Source
 from twinrun.store import Recording, Store, TrialId
 from twinrun.trial import UNSCORED, StopReason
 
@@ -30,10 +32,11 @@ OnProgress = Callable[[int, int, Decimal], None]
 @asynccontextmanager
 async def workers_for(*plans: Plan) -> AsyncIterator[Pool]:
     modules = {
-        arm.module(find_scenario(name))
+        arm.module(scenario)
         for plan in plans
         for arm in plan.arms.values()
-        for name in plan.cases
+        for scenario in plan.scenarios.values()
+        if not arm.command
     }
     pool = Pool(sorted(modules))
     try:
@@ -80,7 +83,15 @@ async def run_plan(
         stack.callback(scoring.shutdown, wait=False, cancel_futures=True)
         code_runs = CodeRuns(store, recording, settings.sandbox)
         coordinator = _Coordinator(
-            plan, store, source, gateway, pool, code_runs, scoring, Terminal(ask_person)
+            plan,
+            store,
+            source,
+            gateway,
+            pool,
+            code_runs,
+            scoring,
+            Judging(plan, source),
+            Terminal(ask_person),
         )
 
         async def take_trials(waiting: Iterator[TrialId]) -> None:
@@ -110,6 +121,7 @@ class _Coordinator:
     pool: Pool
     code_runs: CodeRuns
     scoring: ThreadPoolExecutor
+    judging: Judging
     terminal: Terminal
 
     async def run(self, trial: TrialId, *, alone: bool = False) -> bool:
@@ -121,20 +133,27 @@ class _Coordinator:
         )
         self.store.begin(trial)
         ending: tuple[StopReason, str] | None
-        async with self.pool.worker(alone=alone) as worker:
+        scenario, ref = plan.scenarios[trial.scenario], plan.sources[trial.scenario]
+        place: AbstractAsyncContextManager[Worker | Command] = (
+            nullcontext(Command(arm.command))
+            if arm.command
+            else self.pool.worker(ref if scenario.file else "", alone=alone)
+        )
+        async with place as worker:
             recorded = self.source.recording.calls(trial) if self.source.recording else []
             precedent = recorded * plan.has_recorded_limits + self.store.calls(trial)
             sampling, roles = plan.sampling(trial), plan.role_pricing[trial.arm]
             meter = Meter(trial, sampling, limits, self.source, roles, precedent, recorded)
             terminal = self.terminal if arm.options["person"] == "terminal" else None
             human = Human(trial, case.input.human, terminal, self.source.recording)
-            referee = Referee(case, meter, self.code_runs, human)
+            referee = Referee(scenario, case, meter, self.code_runs, human)
             with self.gateway.admit(meter) as token:
                 spec = {
-                    "scenario": trial.scenario,
-                    "module": arm.module(find_scenario(trial.scenario)),
+                    "scenario": ref,
+                    "arm": arm.name,
+                    "module": arm.command or arm.module(scenario),
                     "input": case.input.model_dump(mode="json"),
-                    "options": arm.options,
+                    "options": arm.given if arm.name in scenario.arms else arm.options,
                     "model": plan.model,
                     "base_url": self.gateway.base_url,
                     "api_key": token,
@@ -152,6 +171,13 @@ class _Coordinator:
             return await self.run(trial, alone=True)
         if meter.halted:
             return False
-        outcome = await referee.judge(ending, self.scoring)
+        try:
+            outcome = await referee.judge(ending, self.scoring, self.judging)
+        except ScorerFailed as failure:
+            # Halting lets the calls in flight end, so that no paid reply is lost.
+            self.source.halted = self.source.halted or f"{failure} Mend it; its replies are kept."
+            return False
+        except Halted:
+            return False
         self.store.finish(trial, outcome, referee.steps, referee.answers)
         return True

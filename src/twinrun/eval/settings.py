@@ -2,20 +2,21 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, field_validator
 
+from twinrun.custom.refs import is_path
 from twinrun.errors import TwinrunError
+from twinrun.validation import Keys, ModelT, checked, dotted
 
 CONFIG_NAME = "twinrun.toml"
 CONFIG_FORMAT = 1
 SECTIONS = ("gate", "drivers")
 """Tables of twinrun.toml that are for other commands than bench."""
-ModelT = TypeVar("ModelT", bound=BaseModel)
 Count = Annotated[int, Field(ge=1)]
 Dollars = Annotated[Decimal, Field(gt=0)]
 
@@ -90,38 +91,15 @@ INHERITED = (*DEFINING, "limit", "repeats", "margin", "ignore")
 
 
 def validate(values: Mapping[str, Any], file: Path | None = None) -> Settings:
-    return checked(Settings, values, file)
-
-
-def checked(model: type[ModelT], values: Mapping[str, Any], file: Path | None = None) -> ModelT:
-    """An error names a setting as the file spells it or, with no file, as a flag."""
-    try:
-        return model(**values)
-    except ValidationError as errors:
-        error = errors.errors()[0]
-        path = [part for part in error["loc"] if isinstance(part, str)]
-        place = f"{file}: " if file else ""
-        if error["type"] == "extra_forbidden":
-            known = ", ".join(_table_at(model, path[:-1]).model_fields)
-            raise TwinrunError(
-                f"{place}{'.'.join(path)!r} is not a setting. Choose from: {known}."
-            ) from None
-        spelt = ".".join(path) if file else flag(path[0])
-        cause = error["msg"].removeprefix("Value error, ")
-        raise TwinrunError(f"{place}{spelt} cannot be {error['input']!r}. {cause}.") from None
-
-
-def _table_at(model: Any, path: list[str]) -> Any:
-    for name in path:
-        kind = model.model_fields[name].annotation
-        model = (get_args(kind) or [kind])[0]
-    return model
+    return checked(Settings, values, _namer(file))
 
 
 def recorded_settings(meta: Mapping[str, Any]) -> dict[str, Any]:
     """A store's settings, with the defaults of any that its release did not have."""
     stored: dict[str, Any] = meta["settings"]
-    defaults = Settings().model_dump(mode="json", include=set(INHERITED) - stored.keys())
+    defaults = Settings().model_dump(
+        mode="json", include={*INHERITED, "arm_commands"} - stored.keys()
+    )
     return stored | defaults
 
 
@@ -137,6 +115,12 @@ def with_config(given: Mapping[str, Any], config: Path | None) -> dict[str, Any]
     values = {name: value for name, value in table.items() if name not in SECTIONS}
     settings = validate(values, file)
     values |= {n: file.parent / p for n in values if isinstance(p := getattr(settings, n), Path)}
+    if "scenarios" in values:
+        beside = (file.parent / ref for ref in settings.scenarios)
+        values["scenarios"] = [
+            str(path) if is_path(ref) else ref
+            for ref, path in zip(settings.scenarios, beside, strict=True)
+        ]
     if "replay" in given:
         values.pop("model", None)  # --replay alone is strict, and must not start spending
     return values | given
@@ -147,7 +131,7 @@ def section(model: type[ModelT], name: str, config: Path | None) -> tuple[ModelT
     table, file = read_config(config)
     if not isinstance(values := table.get(name, {}), dict):
         raise TwinrunError(f"{file}: {name} must be a table. Start it with the line [{name}].")
-    return checked(model, values, file), file.parent
+    return checked(model, values, _namer(file)), file.parent
 
 
 def with_section(
@@ -156,8 +140,15 @@ def with_section(
     """The caller's values over those of one table of the configuration."""
     configured = section(model, name, config)[0].model_dump(exclude_unset=True)
     return checked(
-        model, configured | {n: value for n, value in given.items() if value is not None}
+        model,
+        configured | {n: value for n, value in given.items() if value is not None},
+        _namer(None),
     )
+
+
+def _namer(file: Path | None) -> Callable[[Keys], str]:
+    """A setting is named as the file spells it or, with no file, as a flag."""
+    return lambda keys: f"{file}: {dotted(keys)}" if file else flag(str(keys[0]))
 
 
 def read_config(config: Path | None) -> tuple[dict[str, Any], Path]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from twinrun.custom.loading import load_scenario
 from twinrun.errors import TwinrunError
 from twinrun.eval.arms import parse_arm
 from twinrun.eval.settings import flag, validate
-from twinrun.scenarios import find_scenario
+from twinrun.scenarios import SCENARIOS
 from twinrun.store import STORE_NAME, Store
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
@@ -18,10 +19,14 @@ def recording_path(given: Mapping[str, Any]) -> Path | None:
     settings = validate(given)
     if settings.replay or settings.model:
         return settings.replay
-    for name in ("cases", "base_url"):
+    for name in ("cases", "base_url", "arm_commands"):
         if name in given:
             raise TwinrunError(f"{flag(name)} does not fit a shipped recording. Add --model NAME.")
-    wanted = {find_scenario(name).name for name in settings.scenarios}
+    wanted = {load_scenario(ref).name for ref in settings.scenarios}
+    if own := wanted - SCENARIOS.keys():
+        raise TwinrunError(
+            f"{min(own)} has no shipped recording. Add --model NAME, or --replay RUN."
+        )
     shipped = shipped_settings()
     fitting = [path for path, held in shipped.items() if wanted <= set(held["scenarios"])]
     if not fitting:

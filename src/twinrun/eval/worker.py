@@ -7,12 +7,16 @@ import queue
 import sys
 import threading
 import traceback
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
 from typing import Any, TextIO
 
-from twinrun.scenarios import find_scenario
-from twinrun.trial import Trial
+from pydantic import BaseModel
+
+from twinrun.custom.loading import load_scenario
+from twinrun.tracebacks import without_folders
+from twinrun.trial import Stopped, Trial
+
+_loading, _load_once = threading.Lock(), cache(load_scenario)
 
 
 class Channel:
@@ -21,7 +25,7 @@ class Channel:
         self._answers: dict[int, queue.SimpleQueue[dict[str, Any]]] = {}
 
     def send(self, message: dict[str, Any]) -> None:
-        line = json.dumps(message, default=repr)
+        line = json.dumps(message, default=_plain)
         with self._lock:
             print(line, file=self._output, flush=True)
 
@@ -39,23 +43,25 @@ class Channel:
         self._answers.pop(answer["thread"]).put(answer)
 
 
+def _plain(value: object) -> object:
+    """For what a user's graph keeps in its state, such as LangChain's messages."""
+    return value.model_dump(exclude_defaults=True) if isinstance(value, BaseModel) else repr(value)
+
+
 def run_trial(channel: Channel, job: int, spec: dict[str, Any]) -> None:
     try:
-        scenario = find_scenario(spec.pop("scenario"))
+        with _loading:
+            scenario = _load_once(spec.pop("scenario"))
         arm = importlib.import_module(spec.pop("module"))
         spec["input"] = scenario.input_type(**spec["input"])
         reason = arm.run(scenario, Trial(**spec, ask_coordinator=partial(channel.ask, job)))
         channel.send({"job": job, "stop_reason": reason, "detail": ""})
+    except Stopped as stopped:
+        channel.send({"job": job, "stop_reason": stopped.reason, "detail": ""})
     except BaseException:
-        channel.send({"job": job, "stop_reason": "crash", "detail": _portable_traceback()})
-
-
-def _portable_traceback() -> str:
-    """Runs get shared, and should not carry their author's folders."""
-    text = traceback.format_exc()
-    for folder in sorted(filter(None, sys.path), key=len, reverse=True):
-        text = text.replace(f'File "{Path(folder)}{os.sep}', 'File "')
-    return text.encode(errors="replace").decode()
+        channel.send(
+            {"job": job, "stop_reason": "crash", "detail": without_folders(traceback.format_exc())}
+        )
 
 
 def main(modules: list[str]) -> None:

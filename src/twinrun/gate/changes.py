@@ -21,7 +21,9 @@ def changed_facts(base: Results, new: Results) -> Iterator[str]:
         return
     if old["price"] != now["price"]:
         yield f"The price was {old['price'] or 'unknown'} and is now {now['price'] or 'unknown'}."
-    for name in (name for name in (*DEFINING, "repeats") if name not in _NAMED_ELSEWHERE):
+    for name in (
+        name for name in (*DEFINING, "repeats", "arm_commands") if name not in _NAMED_ELSEWHERE
+    ):
         if name in old["settings"] and old["settings"][name] != now["settings"].get(name):
             was, is_now = (_shown(side["settings"].get(name)) for side in (old, now))
             yield f"{flag(name)} was {was} and is now {is_now}."
@@ -34,6 +36,8 @@ def changed_facts(base: Results, new: Results) -> Iterator[str]:
         }
         if "prompts" in differs:
             yield f"The prompts of {name} have changed."
+        if "code" in differs:
+            yield f"The file of {name} has changed."
         ids = [{row.case for row in side.rows if row.scenario == name} for side in (base, new)]
         if "cases" in differs and ids[0] == ids[1]:
             yield f"The cases of {name} have the same ids, but other content or another order."
@@ -66,7 +70,7 @@ def new_faults(base: list[Row], new: list[Row]) -> list[str]:
         stops = [f"stop reason {row.stop_reason}" for row in rows if row.clean is False]
         return Counter([*map(words.diagnosis, diagnoses * knows_diagnoses), *stops])
 
-    old, now = tally(base), tally(new)
+    old, now = tally(base), tally(new) if base else Counter()
     rise = {name: count / len(new) - old[name] / len(base) for name, count in now.items()}
     return [
         f"{name} in {now[name]} of {len(new)} trials (was {old[name]} of {len(base)})"

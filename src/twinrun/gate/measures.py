@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from twinrun.analysis import stats
-from twinrun.analysis.determinism import all_succeed, equal_pairs
+from twinrun.analysis.determinism import equal_pairs
 from twinrun.analysis.rows import Row, by_case
 
 PerCase = Callable[[list[Row]], float | None]
@@ -77,11 +77,12 @@ class Measure:
             round(100 * (self.new / self.base - 1), 9) if self.base else math.inf if self.new else 0
         )
 
-    @property
-    def p_worse(self) -> float:
-        if self.is_known and self.loss == math.inf:  # no ratio exists, so count the cases
-            return 0.5 ** len(self.worse_cases)
-        return self.contrast.p_above(0)
+    def is_clearly_beyond(self, margin: float) -> bool:
+        """By its own interval, or by a loss that no one would call noise."""
+        low = self.contrast.estimate.low or 0
+        if self.metric.is_share:
+            return 100 * low > margin or self.loss >= 50
+        return 100 * (low - 1) > margin or self.loss >= 100
 
     def missable(self, level: float) -> int | None:
         """The least loss that a test at `level` would find four times in five. None if none."""
@@ -94,7 +95,12 @@ class Measure:
     def _with_loss(self, loss: float) -> stats.Contrast:
         seen = replace(self.contrast, handicap=stats.POWER_Z)
         if not self.metric.is_share:
-            return replace(seen, centre=math.log1p(loss), differing=seen.cases)
+            spread = (
+                loss**2 * (seen.lower.design_effect - 1)
+                + seen.squares / seen.cases * (1 + loss) ** 2
+            )
+            plain_t = loss * math.sqrt(seen.cases / max(spread, 1e-12))
+            return replace(seen, centre=math.log1p(loss), differing=seen.cases, plain_t=plain_t)
         # The hardest loss to see is one that takes whole cases.
         squares = max(seen.squares, seen.cases * loss * (1 - loss))
         lower = stats.End(tuple((w, d + seen.centre - loss) for w, d in seen.lower.pseudo_cases))
@@ -107,6 +113,8 @@ def measures(base: list[Row], new: list[Row]) -> Iterator[Measure]:
         by_case(row for row in rows if row.success is not None) for rows in (base, new)
     )
     shared = [case for case in before if case in after]
+    rate = _mean("success")
+    gain = fmean([(rate(after[c]) or 0) - (rate(before[c]) or 0) for c in shared] or [0])
     for metric in METRICS:
         old, now = (
             {case: value for case in shared if (value := metric.per_case(side[case])) is not None}
@@ -122,14 +130,12 @@ def measures(base: list[Row], new: list[Row]) -> Iterator[Measure]:
             new=fmean(b) if b else None,
             contrast=stats.difference(a, b) if metric.is_share else stats.ratio(b, a),
             worse_cases=[case for case in cases if _got_worse(metric, before[case], after[case])],
-            # An arm that starts to solve a case at times agrees less with itself, and is better.
-            excused=metric.name == "same outcome"
-            and _pass_2(after, cases) >= _pass_2(before, cases),
+            # New successes in a share p of trials can take up to 2p from their agreement.
+            excused=not metric.by_trial
+            and bool(cases)
+            and 2 * gain >= fmean(a) - fmean(b) - 1e-9
+            and gain > 0,
         )
-
-
-def _pass_2(cases: dict[str, list[Row]], names: list[str]) -> float:
-    return round(sum(all_succeed([cases[name] for name in names], 2)), 9)
 
 
 def _got_worse(metric: Metric, before: list[Row], after: list[Row]) -> bool:

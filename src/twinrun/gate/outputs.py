@@ -17,6 +17,12 @@ _BY_NAME = {metric.name: metric for metric in METRICS}
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
+def headline(result: Json) -> str:
+    if result["status"] == "passed" and any(check.get("suspect") for check in result["checks"]):
+        return "Passed, but a regression is suspected."
+    return HEADLINES[result["status"]]
+
+
 def method(result: Json) -> str:
     sources = " ".join(
         f"{name.title()}: {', '.join(filter(None, (side['source'], side['model'])))}."
@@ -40,6 +46,12 @@ def findings(result: Json) -> list[str]:
         f"{title(check)}: {check['text']}"
         for check in result["checks"]
         if check["status"] in ("failed", "incomplete")
+    ]
+    found += [
+        f"{title(check)}: {check['text']} That is far beyond its margin, but too few cases show it "
+        "to fail the gate. Run more, or set a limit."
+        for check in result["checks"]
+        if check.get("suspect")
     ]
     return found + [
         f"{arm['scenario']}, {arm['arm']}, likely cause: {'; '.join(arm['new_faults'][:4])}."
@@ -69,7 +81,7 @@ def table(result: Json, arm: Json) -> Table:
             figures = [words.number(metric.worded_as, check[side]) for side in ("base", "new")]
             verdict = {"skipped": "not measured", "passed": "ok"}.get(check["status"])
             rows.append([metric.name, *figures, *_sizes(check, result["exact"])])
-            rows[-1].append(verdict or check["status"].upper())
+            rows[-1].append("SUSPECT" if check["suspect"] else verdict or check["status"].upper())
     return [row[:4] + row[5:] for row in rows] if result["exact"] else rows
 
 

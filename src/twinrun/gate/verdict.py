@@ -1,11 +1,12 @@
 """Compares a new run with a baseline. The result is the JSON that `compare --json` writes."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from twinrun.analysis import stats
 from twinrun.analysis.bars import check_bars
-from twinrun.analysis.rows import Results
+from twinrun.analysis.rows import Results, Row
 from twinrun.gate import changes
 from twinrun.gate.measures import Measure, measures
 from twinrun.gate.rules import Limit, Margins, Rules
@@ -38,7 +39,7 @@ def judge(
     exact = set(sources) == {"replayed"} if exact is None else exact
     before, after = base.grouped(), new.grouped()
     shared = {
-        (name, arm): (rows, after[name][arm])
+        (name, arm): _twins(rows, after[name][arm]) if exact else (rows, after[name][arm])
         for name, arms in before.items()
         for arm, rows in arms.items()
         if arm in after.get(name, {})
@@ -81,6 +82,11 @@ def check(
     }
 
 
+def _twins(base: list[Row], new: list[Row]) -> tuple[list[Row], list[Row]]:
+    both = {row.id for row in base} & {row.id for row in new}
+    return [row for row in base if row.id in both], [row for row in new if row.id in both]
+
+
 def _coverage(base: Results, new: Results, items: list[_Item]) -> Iterator[Json]:
     def problem(scenario: str | None, arm: str | None, name: str, text: str) -> Json:
         return check("coverage", scenario, arm, name, "incomplete", text)
@@ -120,12 +126,16 @@ def _unpaired(base: Results, new: Results) -> Iterator[str]:
 def _regressions(items: list[_Item], margins: Margins, exact: bool) -> Iterator[Json]:
     tested = [item for item in items if item.weight]
     weights = [item.weight for item in tested]
-    verdicts = iter(stats.holm([item.measure.p_worse for item in tested], weights))
+    verdicts = iter(stats.holm([item.measure.contrast.p_above(0) for item in tested], weights))
     for item in items:
         measure, metric = item.measure, item.measure.metric
         margin = getattr(margins, metric.margin)
         figures = {"base": measure.base, "new": measure.new, "cases": measure.contrast.cases}
-        figures |= asdict(measure.contrast.estimate) | {"margin": margin, "could_miss": None}
+        figures |= asdict(measure.contrast.estimate) | {
+            "margin": margin,
+            "could_miss": None,
+            "suspect": False,
+        }
         if not measure.is_known:
             # An unknown cost must not hide a rise in it.
             vanished = metric.by_trial and measure.base is not None
@@ -138,10 +148,15 @@ def _regressions(items: list[_Item], margins: Margins, exact: bool) -> Iterator[
             )
             text += f": {words.some(measure.worse_cases)}." if measure.worse_cases else "."
         else:
-            is_worse = next(verdicts) and measure.loss > margin and not measure.excused
+            is_large = measure.loss > margin and not measure.excused
+            is_worse = next(verdicts) and is_large
             status, text = "failed" if is_worse else "passed", _movement(measure)
+            figures["suspect"] = is_large and not is_worse and measure.is_clearly_beyond(margin)
             missable = measure.missable(stats.ALPHA * item.weight / sum(weights))
-            figures["could_miss"] = missable and max(missable, margin)
+            passed_over = (
+                math.ceil(measure.loss) if is_large and not is_worse and measure.base else 0
+            )
+            figures["could_miss"] = missable and max(missable, margin, passed_over)
         yield check("metric", item.scenario, item.arm, metric.name, status, text) | figures
 
 

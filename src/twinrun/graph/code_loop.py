@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from langgraph.graph import END, START, StateGraph
 
 from twinrun.clients import opening
-from twinrun.graph.driver import run_graph
+from twinrun.graph.driver import run_builder
 from twinrun.graph.nodes import (
     ThreadState,
     Update,
@@ -30,15 +30,17 @@ class State(ThreadState):
 
 
 def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
-    def coder(state: State) -> Update:
+    author = scenario.author
+
+    def write(state: State) -> Update:
         messages = opening(scenario.role(trial.input), state.task)
         if state.attempts:
             draft = scenario.shown(state.code) if state.code else spoken(state.reply)
             messages += revision(draft, state.feedback)
-        reply = speak(trial, "coder", state, messages)
+        reply = speak(trial, author, state, messages)
         code = scenario.read_reply(trial, reply)
         retry_unless(code or scenario.delivers(trial.input, reply), trial)
-        said = {"attempts": [fingerprint(reply)], "thread": [("coder", reply)]}
+        said = {"attempts": [fingerprint(reply)], "thread": [(author, reply)]}
         return {"reply": reply, "code": code, **said}
 
     def runner(state: State) -> Update:
@@ -52,14 +54,14 @@ def run(scenario: CodeLoop[Any, Any], trial: Trial) -> StopReason:
         return "finished" if state.passed else gives_up(trial, state.attempts)
 
     builder = StateGraph(State)
-    builder.add_node(coder, retry_policy=retry_policy(trial))
+    builder.add_node(author, write, retry_policy=retry_policy(trial))
     builder.add_node(runner)
-    builder.add_edge(START, "coder")
-    builder.add_edge("coder", "runner")
+    builder.add_edge(START, author)
+    builder.add_edge(author, "runner")
     builder.add_conditional_edges(
-        "runner", lambda state: END if stop_reason(state) else "coder", ["coder", END]
+        "runner", lambda state: END if stop_reason(state) else author, [author, END]
     )
 
     start = State(task=scenario.task(trial.input))
-    final = run_graph(builder, start, trial, steps=2 * trial.max_turns)
+    final = run_builder(builder, start, trial, steps=2 * trial.max_turns)
     return (final and stop_reason(final)) or "turn_limit"

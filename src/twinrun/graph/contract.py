@@ -8,7 +8,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send, interrupt
 
 from twinrun.clients import opening
-from twinrun.graph.driver import run_graph
+from twinrun.graph.driver import run_builder
 from twinrun.graph.nodes import ThreadState, Update, retry_policy, retry_unless, speak
 from twinrun.replies import spoken
 from twinrun.scenarios.contract_review import (
@@ -93,5 +93,7 @@ def run(
     builder.add_edge("analyst", "summariser")
     builder.add_conditional_edges("router", lambda s: s.route, {"human": "human", "approved": END})
 
-    final = run_graph(builder, State(task=contract_text(contract)), trial, steps=5, interrupts=True)
+    final = run_builder(
+        builder, State(task=contract_text(contract)), trial, steps=5, interrupts=True
+    )
     return "turn_limit" if not final else "human_stop" if final.sign_off == "exit" else "finished"

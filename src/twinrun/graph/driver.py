@@ -1,6 +1,7 @@
 """Runs a graph for a trial: its step limit, checkpoints, interrupts and the trial's record."""
 
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
 from langgraph.types import Command
 from pydantic import BaseModel
 
@@ -20,34 +22,42 @@ StateT = TypeVar("StateT", bound=BaseModel)
 PARALLEL_NODES = 32  # the default depends on the machine's cores
 
 
-def run_graph(
+def run_graph(trial: Trial, graph: Pregel[Any, Any, Any, Any], state: Any, **config: Any) -> Any:
+    """Runs a compiled graph, records each node's changes as a step, and returns the last state.
+
+    An interrupt is put to the trial's human. `config` is LangGraph's.
+    """
+    # LangGraph's own default limit is over ten thousand steps.
+    defaults = {"recursion_limit": 10 * trial.max_turns, "max_concurrency": PARALLEL_NODES}
+    settings: Any = defaults | {"configurable": {"thread_id": uuid.uuid4().hex}} | config
+    given = state
+    chunk: Any
+    while given is not None:
+        stream, given = graph.stream(given, settings, stream_mode=["updates", "values"]), None
+        for mode, chunk in stream:
+            if paused := isinstance(chunk, dict) and chunk.get("__interrupt__"):
+                if mode == "updates":
+                    given = Command(resume={paused[0].id: trial.ask_human(paused[0].value)})
+            elif mode == "values":
+                state = chunk
+            else:
+                for node, changes in chunk.items():
+                    named = changes if isinstance(changes, dict) else {"value": changes}
+                    trial.step(node, named if changes else {})
+    return state
+
+
+def run_builder(
     builder: StateGraph[Any], start: StateT, trial: Trial, steps: int, *, interrupts: bool = False
 ) -> StateT | None:
-    """Runs a graph and records each node's changes. None if it needs more than `steps` steps."""
-    # LangGraph counts the input as a step, and its own default limit is over ten thousand.
-    config: Any = {"recursion_limit": steps + 1, "max_concurrency": PARALLEL_NODES}
-    config["configurable"] = {"thread_id": "trial"}
-    state = start
-    given: Any = start
-    chunk: Any
+    """Compiles a graph as the trial's options say, and runs it. None if `steps` are too few."""
     with _checkpointer(trial, needed=interrupts) as saver:
-        graph = builder.compile(checkpointer=saver)
         try:
-            while given is not None:
-                stream, given = graph.stream(given, config, stream_mode=["updates", "values"]), None
-                for mode, chunk in stream:
-                    if paused := chunk.get("__interrupt__"):
-                        if mode == "updates":
-                            given = Command(resume={paused[0].id: trial.ask_human(paused[0].value)})
-                    elif mode == "values":
-                        # LangGraph validates a node's input, so never the last node's output.
-                        state = type(start).model_validate(chunk)
-                    else:
-                        for node, changes in chunk.items():
-                            trial.step(node, changes or {})
+            # LangGraph counts the input as a step.
+            final = run_graph(trial, builder.compile(saver), start, recursion_limit=steps + 1)
         except GraphRecursionError:
             return None
-    return state
+    return type(start).model_validate(final)  # LangGraph never validates the last node's output
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from langgraph.graph import END, START, StateGraph
 
 from twinrun.clients import opening
-from twinrun.graph.driver import run_graph
+from twinrun.graph.driver import run_builder
 from twinrun.graph.nodes import (
     ThreadState,
     Update,
@@ -35,7 +35,7 @@ class State(ThreadState):
 
 
 def run(scenario: ReviewLoop[Any, Any], trial: Trial) -> StopReason:
-    prompts, author = scenario.prompts, scenario.author
+    prompts, author, reviewer = scenario.prompts, scenario.author, scenario.reviewer
 
     def plan(state: State) -> Update:
         assert scenario.planner
@@ -64,36 +64,36 @@ def run(scenario: ReviewLoop[Any, Any], trial: Trial) -> StopReason:
         said = [("runner", result)] if result else []
         return {"passed": passed, "result": result, "feedback": result, "thread": said}
 
-    def reviewer(state: State) -> Update:
+    def review(state: State) -> Update:
         instructions = f"{prompts['reviewer']} {prompts['verdict']}"
         reply = speak(
-            trial, "reviewer", state, opening(instructions, state.task, state.draft, state.result)
+            trial, reviewer, state, opening(instructions, state.task, state.draft, state.result)
         )
         return {
             "approved": approves(reply),
             "feedback": spoken(reply),
-            "thread": [("reviewer", reply)],
+            "thread": [(reviewer, reply)],
         }
 
     def after_runner(state: State) -> str:
-        return END if stuck(trial, state.attempts) else "reviewer" if state.passed else author
+        return END if stuck(trial, state.attempts) else reviewer if state.passed else author
 
     builder = StateGraph(State)
     builder.add_node(author, write, retry_policy=retry_policy(trial))
     builder.add_node(runner)
-    builder.add_node(reviewer)
+    builder.add_node(reviewer, review)
     builder.add_edge(START, scenario.planner or author)
     if scenario.planner:
         builder.add_node(scenario.planner, plan)
         builder.add_edge(scenario.planner, author)
     builder.add_edge(author, "runner")
-    builder.add_conditional_edges("runner", after_runner, ["reviewer", author, END])
+    builder.add_conditional_edges("runner", after_runner, [reviewer, author, END])
     builder.add_conditional_edges(
-        "reviewer", lambda state: END if state.approved else author, [author, END]
+        reviewer, lambda state: END if state.approved else author, [author, END]
     )
 
     start = State(task=scenario.task(trial.input))
-    final = run_graph(builder, start, trial, steps=2 * trial.max_turns + 1)
+    final = run_builder(builder, start, trial, steps=2 * trial.max_turns + 1)
     if final and final.approved:
         trial.note("approved")
         return "finished"

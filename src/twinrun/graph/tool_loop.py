@@ -7,7 +7,7 @@ from langgraph.graph import END, START, StateGraph
 from pydantic import BaseModel
 
 from twinrun.clients import complete, opening
-from twinrun.graph.driver import run_graph
+from twinrun.graph.driver import run_builder
 from twinrun.graph.nodes import Update, gives_up
 from twinrun.replies import fingerprint
 from twinrun.scenarios.spend_report import SpendReport
@@ -59,5 +59,5 @@ def run(scenario: SpendReport, trial: Trial) -> StopReason:
     builder.add_edge("runner", "coder")
 
     start = State(messages=opening(scenario.prompts["tool_role"], scenario.brief(trial.input)))
-    final = run_graph(builder, start, trial, steps=2 * trial.max_turns)
+    final = run_builder(builder, start, trial, steps=2 * trial.max_turns)
     return (final and stop_reason(final)) or "turn_limit"

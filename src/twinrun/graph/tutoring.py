@@ -6,7 +6,7 @@ from typing import Annotated
 from langgraph.graph import END, START, StateGraph
 
 from twinrun.clients import opening
-from twinrun.graph.driver import run_graph
+from twinrun.graph.driver import run_builder
 from twinrun.graph.nodes import ThreadState, Update, speak
 from twinrun.scenarios.tutoring import Lesson, Tutoring, statements
 from twinrun.trial import StopReason, Trial
@@ -49,4 +49,4 @@ def run(scenario: Tutoring, trial: Trial) -> StopReason:
     builder.add_edge("student", "tutor")
 
     start = State(task=lesson.opening(lesson.messages[0]), message=lesson.messages[0])
-    return "finished" if run_graph(builder, start, trial, 2 * trial.max_turns) else "turn_limit"
+    return "finished" if run_builder(builder, start, trial, 2 * trial.max_turns) else "turn_limit"

@@ -7,9 +7,9 @@ from langgraph.graph import END, START, StateGraph
 from pydantic import BaseModel
 
 from twinrun.clients import ask, opening
-from twinrun.conversational.adapter import assistant, chat, on_send, record_steps
+from twinrun.conversational.adapter import assistant, chat, on_send, record_chat
 from twinrun.conversational.talk import ReviewTalk
-from twinrun.graph.driver import run_graph
+from twinrun.graph.driver import run_builder
 from twinrun.graph.nodes import Update, revision
 from twinrun.scenarios.code_loop import ReviewLoop
 from twinrun.trial import StopReason, Trial
@@ -44,7 +44,7 @@ def run(scenario: ReviewLoop[Any, Any], trial: Trial) -> StopReason:
         start = f"{state.task}\n\n{state.draft}"
         on_send(coder, lambda reply: None if reply["content"] == start else hear_coder(reply))
         on_send(reviewer, partial(talk.hear, "reviewer"))
-        record_steps(trial, coder, reviewer)
+        record_chat(trial, coder, reviewer)
         chat(coder, reviewer, start, max_turns=REVIEWS_PER_CHAT)
         if not guard.reason:  # the chat ended on a review, which the coder has yet to answer
             coder.send(coder.generate_reply(sender=reviewer), reviewer, False, silent=True)
@@ -60,5 +60,5 @@ def run(scenario: ReviewLoop[Any, Any], trial: Trial) -> StopReason:
     for node in ("draft", "discuss"):
         builder.add_conditional_edges(node, route, ["draft", "discuss", END])
 
-    run_graph(builder, State(task=scenario.task(trial.input)), trial, steps=trial.max_turns)
+    run_builder(builder, State(task=scenario.task(trial.input)), trial, steps=trial.max_turns)
     return talk.close()

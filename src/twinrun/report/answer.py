@@ -1,6 +1,8 @@
 """What a scenario's verdicts come to, in plain sentences."""
 
-from twinrun.analysis.advice import pairs_of
+from typing import Any
+
+from twinrun.analysis.advice import WINS, pairs_of
 from twinrun.report import words
 from twinrun.store.records import Json
 
@@ -18,7 +20,10 @@ def headline(scenario: Json) -> str:
         return f"Recommended: {words.listed(advice['recommended'], 'or')}."
     if advice["status"] != "undecided":
         return _HEADLINES[advice["status"]]
-    if beaten := [arm for arm in scenario["arms"] if arm not in advice["unbeaten"]]:
+    losers = {
+        p["b" if p["favours"] == p["a"] else "a"] for p in advice["pairs"] if p["outcome"] in WINS
+    }
+    if beaten := [arm for arm in scenario["arms"] if arm in losers - set(advice["unbeaten"])]:
         return f"No recommendation yet, but {words.listed(beaten)} can be ruled out."
     return "No recommendation yet: no arm is shown to be the best choice."
 
@@ -34,9 +39,10 @@ def sentences(scenario: Json, margins: Json) -> list[tuple[str, str]]:
         return []
     pairs = list(zip(advice["pairs"], pairs_of(scenario["comparisons"]), strict=True))
 
-    def relevance(pair: tuple[Json, object]) -> tuple[bool, int]:
+    def relevance(pair: tuple[Json, object]) -> tuple[bool, bool, int]:
         names = {pair[0]["a"], pair[0]["b"]}
-        return names.isdisjoint(advice["recommended"]), sum(":" in name for name in names)
+        is_open = pair[0]["outcome"] not in WINS
+        return names.isdisjoint(advice["recommended"]), is_open, sum(":" in name for name in names)
 
     chosen = sorted(pairs, key=relevance)[:MOST_PAIRS]
     return [describe(*pair, margins) for pair in chosen] + list(map(matched, scenario["matched"]))
@@ -69,12 +75,18 @@ def describe(judged: Json, pair: dict[str, Json], margins: Json) -> tuple[str, s
 def matched(gap: Json) -> tuple[str, str]:
     figures = f"Tokens of {gap['a']} over {gap['b']}: {words.contrast(gap)}."
     share, start = gap["share_left"], f"With the {gap['matched']} matched,"
+    between = "gap in tokens between conversation and graph"
     if share is None:
-        return f"{start} the arms compare as follows.", figures
+        return f"{start} the figures are these; the default arms show no gap to explain.", figures
+    unsure = gap["high"] is None or gap["low"] <= 1 <= gap["high"]
+    if share <= 0 and unsure:
+        return f"{start} no {between} is shown.", figures
     if share < 0:
-        return f"{start} the gap in tokens between conversation and graph is reversed.", figures
-    gap_left = f"about {share:.0%} of the gap in tokens between conversation and graph is left"
-    return f"{start} {gap_left}.", figures
+        return f"{start} the {between} is reversed.", figures
+    return (
+        f"{start} about {share:.0%} of the {between} is left{', perhaps none' * unsure}.",
+        figures,
+    )
 
 
 def _spend(judged: Json) -> str:
@@ -88,11 +100,16 @@ def _what_next(outcome: str, success: Json, price: Json | None) -> str:
         return f"A verdict is withheld: {withheld}."
     if outcome == "cheaper_not_shown_as_good" and success["cheaper_is_no_worse"]:
         return "It is not cheaper for each success."
-    # Either a gap in success settles it, or a gap in price together with success that is no worse.
-    for_price = 0 if not price or price["verdict"] != "undecided" else price.get("more_cases")
-    for_no_worse = success.get("more_cases_for_no_worse", 0) if price else None
-    ways = [success.get("more_cases")]
-    if for_price is not None and for_no_worse is not None:
-        ways.append(max(for_price, for_no_worse))
-    more = min(filter(None, ways), default=None)
+    no_worse = success.get("more_cases_for_no_worse", 0)
+    ways: list[list[Any]] = [[success.get("more_cases_to_differ")]]  # each lists all that it needs
+    if outcome == "cheaper_not_shown_as_good":
+        ways.append([no_worse])
+    elif price:
+        ways.append([price.get("more_cases_to_differ"), no_worse])
+    ways.append([_to_match(entry) for entry in (success, price) if entry])
+    more = min((max(way) for way in ways if None not in way), default=None)
     return f"If that holds, about {words.counted(more, 'more case')} decide it." if more else ""
+
+
+def _to_match(entry: Json) -> int | None:
+    return 0 if entry["verdict"] == "equivalent" else entry.get("more_cases_to_match")

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from twinrun.analysis.cases import CaseId, by_interest, disagreement
+from twinrun.analysis.from_store import own_arms
 from twinrun.analysis.record import Record
 from twinrun.analysis.rows import Row
 from twinrun.analysis.transcript import as_text, transcript
@@ -87,10 +88,13 @@ def _add_transcripts(
     """A case has all of its transcripts or none."""
     outcomes, scenarios = store.outcomes(), {scenario for scenario, _ in cases}
     expected = {(name, case): truth for name in scenarios for case, _, truth in store.cases(name)}
+    users_own = own_arms(store.meta())
     room, misfits = MOST_BYTES - _size(list(table.values())), 0
     for case, rows in cases.items():
         known = len(texts.numbers)
-        records = [Record.read(store, row.id, end) for row in rows if (end := outcomes[row.id])]
+        records = [
+            Record.read(store, row.id, end, users_own) for row in rows if (end := outcomes[row.id])
+        ]
         added = {
             "expected": texts.number(as_text(expected[case])),
             "transcripts": [texts.packed(transcript(record)) for record in records],

@@ -1,6 +1,7 @@
 """A summary's tables. The first row is the header; a cell's second line is its small print."""
 
 from twinrun.analysis.advice import pairs_of
+from twinrun.analysis.comparisons import value_of
 from twinrun.report import words
 from twinrun.report.words import NAMES, PARTS, number, with_span
 from twinrun.store.records import Json
@@ -56,7 +57,7 @@ def comparisons(scenario: Json) -> Table:
     table = [["Pair", *NAMES.values()]]
     for pair in pairs_of(scenario["comparisons"]):
         cells = [
-            UNKNOWN if c["value"] is None else f"{words.contrast(c)}\n{words.verdict(c)}"
+            UNKNOWN if value_of(c) is None else f"{words.contrast(c)}\n{words.verdict(c)}"
             for c in pair.values()
         ]
         table.append(["{a} against {b}".format(**pair["success"]), *cells])

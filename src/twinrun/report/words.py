@@ -4,6 +4,7 @@ import re
 from dataclasses import asdict
 
 from twinrun.analysis.bars import Check
+from twinrun.analysis.comparisons import value_of
 from twinrun.store.records import Json
 
 NAMES = {
@@ -62,13 +63,15 @@ def points(gap: float) -> str:
 def contrast(comparison: Json, *, flipped: bool = False) -> str:
     """a against b or, flipped, b against a."""
     value, low, high = (comparison[name] for name in ("value", "low", "high"))
+    if "b_is_zero" in comparison:
+        value, low, high, flipped = 0, 0, 0, not flipped
     if value is None:
         return "unknown"
     if comparison.get("metric") == "success":
         ends = (-value, -high, -low) if flipped else (value, low, high)
         return "{} points ({} to {})".format(*map(points, ends))
-    if flipped and not value:
-        return "unknown"
+    if not value:
+        return "against none" if flipped else "none at all"
     if flipped:
         value, low, high = 1 / value, high and 1 / high, low and 1 / low
     return f"{value:.2f}x" + ("" if low is None else f" ({low:.2f} to {high:.2f})")
@@ -77,7 +80,7 @@ def contrast(comparison: Json, *, flipped: bool = False) -> str:
 def verdict(comparison: Json) -> str:
     if comparison["verdict"] in ("a", "b"):
         return f"better: {comparison[comparison['verdict']]}"
-    if "withheld" in comparison or comparison["value"] is None:
+    if "withheld" in comparison or value_of(comparison) is None:
         return "no verdict"
     more = comparison.get("more_cases")
     return str(comparison["verdict"]) + (f", about {counted(more, 'more case')}" if more else "")

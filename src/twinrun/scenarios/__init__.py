@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from twinrun.errors import TwinrunError
 from twinrun.scenarios.base import Scenario
 from twinrun.scenarios.code_repair import CodeRepair
 from twinrun.scenarios.code_review import CodeReview
@@ -18,9 +17,3 @@ _ALL: list[Scenario[Any, Any]] = [
     *(ContractReview(), SalesAnalysis(), TestDesign(), Tutoring()),
 ]
 SCENARIOS = {scenario.name: scenario for scenario in _ALL}
-
-
-def find_scenario(name: str) -> Scenario[Any, Any]:
-    if name not in SCENARIOS:
-        raise TwinrunError(f"There is no scenario {name!r}. Choose from: {', '.join(SCENARIOS)}.")
-    return SCENARIOS[name]

@@ -1,10 +1,14 @@
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Generic, Protocol, TypeVar, cast
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
+from twinrun.errors import TwinrunError
 from twinrun.sandbox import RunCode
 from twinrun.scenarios.origin import Origin
 
@@ -18,6 +22,7 @@ class Input(BaseModel, frozen=True):
 
 InputT = TypeVar("InputT", bound=Input)
 ExpectedT = TypeVar("ExpectedT")
+ArmT = TypeVar("ArmT", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
@@ -30,25 +35,75 @@ class Case(Generic[InputT, ExpectedT]):
 class Scenario(ABC, Generic[InputT, ExpectedT]):
     """A task family. `expected` must be plain JSON, since runs store their cases."""
 
-    name: str
-    summary: str
+    name: str = ""
+    summary: str = ""
     input_type: type[InputT]
-    shape: str
-    """The module in `conversational/`, `graph/` and `single/` that holds this scenario's arms."""
+    case_file: str | None = None
+    """From the scenario's own folder."""
     columns: tuple[str, ...] = ()
     """The fields that a row must have, which tell a table's header from a title above it."""
-    roles: tuple[str, ...]
+    roles: tuple[str, ...] = ()
     """The roles that a model plays."""
-    prompts: Mapping[str, str]
+    prompts: Mapping[str, str] = MappingProxyType({})
     """Every fixed text that an arm sends. Runs record their digest."""
 
-    @abstractmethod
-    def cases(self, count: int, seed: int) -> list[Case[InputT, ExpectedT]]:
-        """Up to `count` built-in cases. A smaller count gives a prefix of a larger one."""
+    shape: str = ""
+    """The module in `conversational/`, `graph/` and `single/` that holds this scenario's arms."""
+    judge: "Judge | None" = None
+    file: Path | None = None
+    """Where a user's scenario was loaded from."""
+    headers: Mapping[str, str] = MappingProxyType({})
+    """In `case_file`, the headers of fields that are named otherwise."""
 
-    @abstractmethod
+    @cached_property
+    def arms(self) -> dict[str, Callable[..., object]]:
+        return {}
+
+    def arm(self, function: ArmT) -> ArmT:
+        """Makes a function an arm of the same name. It takes a Trial and returns its answer."""
+        self.arms[function.__name__] = function
+        return function
+
+    def cases(self, count: int, seed: int) -> list[Case[InputT, ExpectedT]]:
+        """Up to `count` cases. A smaller count gives a prefix of a larger one."""
+        from twinrun.scenarios.files import read_cases
+
+        if not self.case_file:
+            raise TwinrunError(f"{self.name} has no cases of its own. Add --cases FILE.")
+        return read_cases(self, self.folder / self.case_file, self.headers)[:count]
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent if self.file else Path()
+
     def read_case(self, row: Mapping[str, Any], origin: Origin) -> Case[InputT, ExpectedT]:
-        """One row of a user's file. Raises ValueError with the cause and the cure."""
+        """One row of a user's file. Raises ValueError with the cause and the cure.
+
+        By default the input's fields are columns, and `answer` is the expected result, as text.
+        """
+        from twinrun.scenarios.files import text_field
+
+        given = {}
+        for name, field in self.input_type.model_fields.items():
+            if name != "human" and (field.is_required() or row.get(name) not in (None, "")):
+                value = (
+                    row[name]
+                    if isinstance(row.get(name), list | dict | bool)
+                    else text_field(row, name)
+                )
+                given[name] = (
+                    origin.number(str(value)) if field.annotation in (int, float) else value
+                )
+        try:
+            checked = self.input_type(**given)
+        except ValidationError as errors:
+            error = errors.errors()[0]
+            field_name = next(iter(error["loc"]), "the row")
+            raise ValueError(
+                f"{field_name!r} cannot be {error['input']!r}: {error['msg']}"
+            ) from None
+        expected = cast(ExpectedT, text_field(row, "answer", "expected"))
+        return Case(text_field(row, "id", default=origin.id), checked, expected)
 
     @abstractmethod
     def score(self, case: Case[InputT, ExpectedT], answer: str, run_code: RunCode) -> bool:
@@ -59,3 +114,14 @@ class Scenario(ABC, Generic[InputT, ExpectedT]):
     ) -> bool | None:
         """Whether bad work was signed off. None in a scenario where nothing approves work."""
         return None
+
+
+class Judge(Protocol):
+    """Scores by a model call, in place of `Scenario.score`."""
+
+    @property
+    def model(self) -> str | None: ...
+
+    def messages(self, case: Case[Any, Any], answer: str) -> list[dict[str, str]]: ...
+
+    def verdict(self, reply: str) -> bool | None: ...

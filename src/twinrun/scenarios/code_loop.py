@@ -69,6 +69,7 @@ class ReviewLoop(CodeLoop[InputT, ExpectedT]):
 
     shape = "review_loop"
     planner: str | None = None
+    reviewer = "reviewer"
     checked = True
     """Whether the visible check's result is shown. If not, the reviewer is the only check."""
 

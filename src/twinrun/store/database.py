@@ -191,9 +191,16 @@ class Store:
         query = f"SELECT job FROM code_runs WHERE trial = {_TRIAL} AND purpose = 'arm'"
         return [self._texts.unpack(job)["code"] for (job,) in self._db.execute(query, trial)]
 
-    def set_scores(self, scores: Mapping[TrialId, tuple[bool, list[bool]]]) -> None:
-        """Each trial's success and its answers' scores, all in one transaction."""
+    def set_scores(
+        self,
+        scores: Mapping[TrialId, tuple[bool, list[bool]]],
+        expected: Mapping[tuple[str, str], Any],
+    ) -> None:
+        """Each trial's success, its answers' scores and each case's truth, in one transaction."""
         with self._db:
+            update = "UPDATE cases SET expected = ? WHERE scenario = ? AND name = ?"
+            for case, truth in expected.items():
+                self._db.execute(update, (self._texts.pack(truth), *case))
             for trial, (success, correct) in scores.items():
                 self._db.execute(
                     f"UPDATE trials SET success = ? WHERE {_IS_TRIAL}", (success, *trial)

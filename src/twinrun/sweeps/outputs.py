@@ -38,7 +38,7 @@ def sentences(scenario: Json) -> list[str]:
         f"That is not yet shown: {'; '.join(doubts)}.",
         f"The cheapest that is shown to meet it is {described(shown)}."
         if shown
-        else "No set-up is shown to meet it; that needs more cases.",
+        else "No set-up is shown to meet it.",
     ]
 
 

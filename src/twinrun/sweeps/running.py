@@ -12,6 +12,7 @@ from twinrun.eval.human import AskPerson
 from twinrun.eval.manifest import write_manifest
 from twinrun.eval.plan import Plan, make_plan
 from twinrun.eval.runner import OnProgress, run_plan, workers_for
+from twinrun.eval.settings import validate
 from twinrun.store import STORE_NAME, Recording, Store
 from twinrun.sweeps.grid import Pass
 
@@ -21,8 +22,11 @@ def plan_passes(
 ) -> list[Plan]:
     """All are checked before any call is paid."""
     source = Recording(recording) if recording else None
+    commands = validate(given).arm_commands
     return [
-        make_plan({**given, **each.point, "arms": each.arms, "out": out / each.folder}, source)
+        make_plan(
+            {**given, **each.point, **_arms(each, commands), "out": out / each.folder}, source
+        )
         for each in passes
     ]
 
@@ -53,6 +57,11 @@ async def run_passes(
                 before += len(plan.trials)
                 earlier.append(stack.enter_context(Store.reading(folder)))
     return folders
+
+
+def _arms(each: Pass, commands: dict[str, str]) -> dict[str, Any]:
+    own = {name: line for name, line in commands.items() if name in each.arms}
+    return {"arms": each.arms, "arm_commands": own}
 
 
 def _overall(

@@ -14,7 +14,7 @@ from twinrun.analysis.rows import Results, Row
 from twinrun.analysis.source import read_results
 from twinrun.errors import TwinrunError
 from twinrun.eval.human import AskPerson
-from twinrun.eval.launch import new_folder, off_the_loop, store_errors
+from twinrun.eval.launch import new_folder, off_the_loop, require_no_foreign_results, store_errors
 from twinrun.eval.plan import Plan, make_plan
 from twinrun.eval.runner import OnProgress
 from twinrun.eval.settings import with_config, with_section
@@ -67,6 +67,7 @@ def execute(
         out = settings.out or new_folder()
         if (out / STORE_NAME).exists():
             raise TwinrunError(f"{out} holds a run. Give the sweep another --out.")
+        require_no_foreign_results(out)
         plans = plan_passes(given, planned, out, recording)
         if plans[0].base_url:
             choose_sandbox(settings.sandbox)  # refuse now, before a call is paid

@@ -1,0 +1,41 @@
+"""A solver node and a checker node, which sends a wrong solution back."""
+
+import json
+import os
+import sys
+from typing import TypedDict
+
+from langchain_openai import ChatOpenAI
+from langgraph.graph import END, START, StateGraph
+
+model = ChatOpenAI(model=os.environ["OPENAI_MODEL"])
+
+
+class State(TypedDict):
+    question: str
+    solution: str
+    review: str
+    rounds: int
+
+
+def solve(state: State):
+    instructions = "Solve the problem briefly. End with 'Answer: <number>'."
+    task = f"{state['question']}\n\n{state['review']}".strip()
+    reply = model.invoke([("system", instructions), ("user", task)])
+    return {"solution": reply.text, "rounds": state["rounds"] + 1}
+
+
+def check(state: State):
+    instructions = "Check the solution. Reply CORRECT, or say what is wrong."
+    work = f"{state['question']}\n\n{state['solution']}"
+    return {"review": model.invoke([("system", instructions), ("user", work)]).text}
+
+
+builder = StateGraph(State).add_node(solve).add_node(check).add_edge(START, "solve")
+builder.add_conditional_edges("solve", lambda state: "check" if state["rounds"] < 3 else END)
+builder.add_conditional_edges(
+    "check", lambda s: END if "CORRECT" in s["review"].split() else "solve"
+)
+
+start = {"question": json.load(sys.stdin)["question"], "review": "", "rounds": 0}
+print(builder.compile().invoke(start)["solution"])

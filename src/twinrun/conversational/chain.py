@@ -1,0 +1,32 @@
+"""Each role speaks once, in order, and is sent the whole thread."""
+
+from functools import partial
+from typing import Any
+
+from twinrun.conversational.adapter import assistant, on_send
+from twinrun.conversational.group import group_chat
+from twinrun.conversational.guard import Message
+from twinrun.conversational.history import history_for
+from twinrun.scenarios.chain import Chain
+from twinrun.trial import StopReason, Trial
+
+
+def run(scenario: Chain[Any, Any], trial: Trial) -> StopReason:
+    roles, history = scenario.roles, history_for(trial)
+    spoke: list[str] = []
+
+    def hear(role: str, reply: Message) -> None:
+        spoke.append(role)
+        scenario.hear(trial, role, reply.get("content"))
+
+    def is_over() -> bool:
+        return roles[-1] in spoke
+
+    agents = []
+    for role, instructions in scenario.instructions.items():
+        agents.append(assistant(trial, role, instructions, history, description=instructions))
+        on_send(agents[-1], partial(hear, role))
+    following = dict(zip(("user", *roles), (*roles, ""), strict=True))
+    task = scenario.task(trial.input)
+    group_chat(trial, agents, task, hand_off=following.__getitem__, is_over=is_over)
+    return "finished" if is_over() else "turn_limit"

@@ -1,0 +1,1 @@
+"""Users' own scenarios, from TOML, from Python, or from an installed package."""

@@ -1,0 +1,81 @@
+"""Runs a program as an arm: the case on its standard input, the answer on its standard output."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+from typing import Any
+
+from twinrun.eval.pool import Serve, child_environment
+from twinrun.tracebacks import without_folders
+
+KEPT_BYTES = 1024**2
+KEPT_ERROR_CHARACTERS = 8000
+
+
+class Command:
+    """Stands in for a worker."""
+
+    def __init__(self, line: str) -> None:
+        self._line, self.retired = line, False
+
+    async def run(self, spec: dict[str, Any], serve: Serve) -> dict[str, Any]:
+        output, errors = bytearray(), bytearray()
+        process = await asyncio.create_subprocess_shell(
+            self._line,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            env=_environment(spec),
+            start_new_session=True,  # so that its children can be ended with it
+        )
+        assert process.stdin and process.stdout and process.stderr
+        process.stdin.write(json.dumps(spec["input"]).encode() + b"\n")
+        process.stdin.close()
+        reading = [
+            asyncio.create_task(_tail(*p))
+            for p in ((process.stdout, output), (process.stderr, errors))
+        ]
+        try:
+            # Not process.wait(), which also waits for any child that still holds the pipes.
+            while process.returncode is None:
+                await asyncio.sleep(0.02)
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await asyncio.wait(reading, timeout=2)
+            for task in reading:
+                task.cancel()
+            if answer := _text(output, spec):
+                await serve("hand_in", {"text": answer, "tentative": False})
+        if not process.returncode:
+            return {"stop_reason": "finished", "detail": ""}
+        said = without_folders(_text(errors, spec))[-KEPT_ERROR_CHARACTERS:]
+        detail = f"The command ended with status {process.returncode}.\n{said}"
+        return {"stop_reason": "crash", "detail": detail.strip()}
+
+
+def _environment(spec: dict[str, Any]) -> dict[str, str]:
+    direct = ",".join(
+        filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
+    )
+    return child_environment() | {
+        "OPENAI_BASE_URL": spec["base_url"],
+        "OPENAI_API_BASE": spec["base_url"],  # the older name, which LangChain reads
+        "OPENAI_API_KEY": spec["api_key"],
+        "OPENAI_MODEL": spec["model"],
+        "NO_PROXY": direct,
+        "no_proxy": direct,
+        "PYTHONUNBUFFERED": "1",  # what it printed counts even if it is then ended
+    }
+
+
+async def _tail(stream: asyncio.StreamReader, kept: bytearray) -> None:
+    while chunk := await stream.read(65536):
+        kept += chunk
+        del kept[:-KEPT_BYTES]
+
+
+def _text(kept: bytearray, spec: dict[str, Any]) -> str:
+    return kept.decode(errors="replace").replace(spec["api_key"], "[token]").strip()
