@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.analysis.rows import CSV_COLUMNS, Results, Row
+from twinrun.decimals import marks_in_use, possible_marks, with_point
 from twinrun.errors import TwinrunError
-from twinrun.sheets import Sheet, column_name, could_be_grouped
+from twinrun.sheets import Sheet, column_name
 from twinrun.store import TrialId
 
 NEEDED = ("case", "arm", "success")
@@ -24,12 +25,6 @@ _TRUTH = {"1": 1, "true": 1, "yes": 1, "y": 1, "pass": 1, "passed": 1}
 _TRUTH |= {"0": 0, "false": 0, "no": 0, "n": 0, "fail": 0, "failed": 0}
 _UNKNOWN = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-")
 _ESCAPED_FORMULA = re.compile(r"^'(?=\s*[=+@-])")
-_FORMS = {  # each form of a number, and which of its marks is the decimal one
-    re.compile(r"(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.I): ".",
-    re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?"): ".",
-    re.compile(r"\d+,\d+(e[+-]?\d{1,3})?", re.I): ",",
-    re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d+)?"): ",",
-}
 
 
 def read_csv(path: Path) -> Results:
@@ -104,13 +99,7 @@ def _bare(cell: str) -> str:
 
 def _decimal_mark(sheet: Sheet, cells: list[str]) -> str | None:
     """The mark that the file's unmistakable numbers use."""
-    clear = (bare for bare in set(map(_bare, cells)) if not could_be_grouped(bare))
-    marks = {
-        mark
-        for bare in clear
-        for form, mark in _FORMS.items()
-        if not bare.isdecimal() and form.fullmatch(bare)
-    }
+    marks = marks_in_use(map(_bare, cells))
     if len(marks) == 1:
         return marks.pop()
     return "." if not marks and sheet.delimiter == "," else None
@@ -119,7 +108,7 @@ def _decimal_mark(sheet: Sheet, cells: list[str]) -> str | None:
 def _number(name: str, cell: str, file_mark: str | None) -> Decimal | float | None:
     if (bare := _bare(cell)).lower() in _UNKNOWN:
         return None
-    marks = {mark for form, mark in _FORMS.items() if form.fullmatch(bare)}
+    marks = possible_marks(bare)
     if not marks:
         raise ValueError(f"{name!r} is {cell!r}; write a number of 0 or more, or leave it empty")
     if len(marks) > 1:
@@ -132,8 +121,7 @@ def _number(name: str, cell: str, file_mark: str | None) -> Decimal | float | No
                 f"{cell.strip()} could be a decimal or a thousands group; write {name!r} without "
                 "separators, or save the file with commas"
             )
-    mark = marks.pop()
-    value = Decimal(bare.replace("," if mark == "." else ".", "").replace(",", "."))
+    value = Decimal(with_point(bare, marks.pop()))
     if value >= LARGEST or 0 < value < 1 / LARGEST:
         raise ValueError(f"{name!r} is {cell!r}, which no trial can have; mend it")
     if name not in FRACTIONAL and value != int(value):

@@ -30,6 +30,7 @@ class CodeRepair(CodeLoop[CodeTask, list[str]]):
     name = "code-repair"
     summary = "Write a function, see the visible tests' result, and fix it."
     input_type = CodeTask
+    columns = ("prompt",)
     prompts = PROMPTS
 
     def cases(self, count: int, seed: int) -> list[CodeCase]:

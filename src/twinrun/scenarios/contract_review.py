@@ -10,7 +10,7 @@ from twinrun.sandbox import RunCode
 from twinrun.scenarios import clauses
 from twinrun.scenarios.base import Case, Input, Scenario
 from twinrun.scenarios.dice import Dice, generated
-from twinrun.scenarios.files import list_field, text_field
+from twinrun.scenarios.files import list_field, numbers_field, text_field
 from twinrun.scenarios.origin import Origin
 
 POLICY = (
@@ -53,6 +53,7 @@ class ContractReview(Scenario[Contract, list[int]]):
     name = "contract-review"
     summary = "Rate each clause's risk, and send a contract with any high risk to a human."
     input_type = Contract
+    columns = ("clauses", "high")
     shape = "contract"
     roles = ("extractor", "analyst", "summariser", "critic")
     prompts = PROMPTS
@@ -69,12 +70,10 @@ class ContractReview(Scenario[Contract, list[int]]):
             texts: tuple[str, ...] = (text_field(row, "text"),)
             high = [1] if CUAD_HIGH & set(list_field(row, "labels", required=False)) else []
         else:
-            texts, listed = list_field(row, "clauses"), row.get("high")
-            if not isinstance(listed, list) or any(
-                n not in range(1, len(texts) + 1) for n in listed
-            ):
+            texts, listed = list_field(row, "clauses"), numbers_field(row, "high", origin)
+            if not set(listed) <= {str(n) for n in range(1, len(texts) + 1)}:
                 raise ValueError("'high' must list the high-risk clauses' numbers, counted from 1")
-            high = sorted(set(listed))
+            high = sorted(set(map(int, listed)))
         return Case(text_field(row, "id", default=origin.id), Contract(clauses=texts), high)
 
     def score(self, case: ContractCase, answer: str, run_code: RunCode) -> bool:

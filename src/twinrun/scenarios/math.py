@@ -9,7 +9,7 @@ from twinrun.scenarios import math_problems
 from twinrun.scenarios.base import Case, Input
 from twinrun.scenarios.code_loop import Check, CodeLoop
 from twinrun.scenarios.files import text_field
-from twinrun.scenarios.numbers import exact_number, last_number, marked_number, same_number
+from twinrun.scenarios.numbers import last_number, marked_number, same_number
 from twinrun.scenarios.origin import Origin
 from twinrun.trial import Trial
 
@@ -33,6 +33,7 @@ class Math(CodeLoop[Question, str]):
     name = "math"
     summary = "Solve a word problem or an equation by writing Python."
     input_type = Question
+    columns = ("question", "answer")
     prompts = PROMPTS
 
     def cases(self, count: int, seed: int) -> list[Case[Question, str]]:
@@ -42,11 +43,7 @@ class Math(CodeLoop[Question, str]):
     def read_case(self, row: Mapping[str, Any], origin: Origin) -> Case[Question, str]:
         question = Question(question=text_field(row, "question"))
         stated = text_field(row, "answer").rpartition("####")[2]  # GSM8K's working comes first
-        if (answer := exact_number(stated)) is None:
-            raise ValueError(
-                f"the answer {stated[:40]!r} is not a number; write it like 1234.5, -7 or 3/4"
-            )
-        return Case(text_field(row, "id", default=origin.id), question, answer)
+        return Case(text_field(row, "id", default=origin.id), question, origin.number(stated))
 
     def task(self, given: Question) -> str:
         return PROMPTS["task"].format(question=given.question)

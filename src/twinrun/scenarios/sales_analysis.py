@@ -9,8 +9,8 @@ from twinrun.sandbox import Job, RunCode
 from twinrun.scenarios.base import Case, Input
 from twinrun.scenarios.code_loop import Check, ReviewLoop
 from twinrun.scenarios.dice import Dice, generated
-from twinrun.scenarios.files import text_field
-from twinrun.scenarios.numbers import all_numbers, exact_number, same_number
+from twinrun.scenarios.files import numbers_field, text_field
+from twinrun.scenarios.numbers import all_numbers, same_number
 from twinrun.scenarios.origin import Origin
 from twinrun.sheets import read_text
 from twinrun.trial import Trial
@@ -45,6 +45,7 @@ class SalesAnalysis(ReviewLoop[Sales, list[str]]):
     name = "sales-analysis"
     summary = "A researcher, a coder and a reviewer compute figures from a CSV of sales."
     input_type = Sales
+    columns = ("csv", "question", "answer")
     planner = "researcher"
     roles = ("researcher", "coder", "reviewer")
     prompts = PROMPTS
@@ -53,11 +54,7 @@ class SalesAnalysis(ReviewLoop[Sales, list[str]]):
         return generated(self.name, count, seed, _generate)
 
     def read_case(self, row: Mapping[str, Any], origin: Origin) -> SalesCase:
-        listed = (
-            row["answer"] if isinstance(row.get("answer"), list) else [text_field(row, "answer")]
-        )
-        figures = [number for value in listed if (number := exact_number(str(value)))]
-        if not figures or len(figures) < len(listed):
+        if not (figures := numbers_field(row, "answer", origin)):
             raise ValueError("'answer' must be a number, or a JSON list of numbers")
         data = read_text(origin.folder / text_field(row, "csv"))
         sales = Sales(csv=data, question=text_field(row, "question"), figures=len(figures))

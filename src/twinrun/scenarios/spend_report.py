@@ -46,6 +46,7 @@ class SpendReport(CodeLoop[Payments, dict[str, Any]]):
     name = "spend-report"
     summary = "Total a CSV of payments and name three vendors to cancel, in one document."
     input_type = Payments
+    columns = ("csv",)
     prompts = PROMPTS
 
     def cases(self, count: int, seed: int) -> list[SpendCase]:
@@ -61,7 +62,7 @@ class SpendReport(CodeLoop[Payments, dict[str, Any]]):
                 )
 
             def column(field: str, *usual: str) -> str:
-                wanted = [tidy(row[field])] if row.get(field) else usual
+                wanted = [tidy(text_field(row, field))] if row.get(field) else usual
                 if not (found := [name for name in header if tidy(name) in wanted]):
                     raise ValueError(f"set {field!r} to one of the CSV's columns: {header}")
                 return found[0]

@@ -42,6 +42,7 @@ class TestDesign(ReviewLoop[Requirement, dict[str, Any]]):
     name = "test-design"
     summary = "An analyst, a designer and a reviewer turn a requirement into test cases."
     input_type = Requirement
+    columns = ("requirement", "low", "high")
     planner, author = "analyst", "designer"
     roles = ("analyst", "designer", "reviewer")
     prompts = PROMPTS
@@ -50,7 +51,7 @@ class TestDesign(ReviewLoop[Requirement, dict[str, Any]]):
         return generated(self.name, count, seed, requirements.generate)
 
     def read_case(self, row: Mapping[str, Any], origin: Origin) -> DesignCase:
-        bounds = [text_field(row, name) for name in ("low", "high")]
+        bounds = [origin.number(text_field(row, name)) for name in ("low", "high")]
         if not all(bound.isdecimal() for bound in bounds) or not 0 < int(bounds[0]) <= int(
             bounds[1]
         ):

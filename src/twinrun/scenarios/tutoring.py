@@ -8,7 +8,7 @@ from twinrun.replies import spoken
 from twinrun.sandbox import RunCode
 from twinrun.scenarios.base import Case, Input, Scenario
 from twinrun.scenarios.dice import Dice, generated
-from twinrun.scenarios.files import list_field, text_field
+from twinrun.scenarios.files import list_field, numbers_field, text_field
 from twinrun.scenarios.numbers import exact_number, last_number, marked_number, same_number
 from twinrun.scenarios.origin import Origin
 
@@ -43,6 +43,7 @@ class Tutoring(Scenario[Lesson, list[str]]):
     name = "tutoring"
     summary = "Tutor a scripted student whose late questions need early facts."
     input_type = Lesson
+    columns = ("background", "messages", "answers")
     shape = "tutoring"
     roles = ("tutor",)
     prompts = PROMPTS
@@ -51,10 +52,8 @@ class Tutoring(Scenario[Lesson, list[str]]):
         return generated(self.name, count, seed, _generate)
 
     def read_case(self, row: Mapping[str, Any], origin: Origin) -> LessonCase:
-        messages, listed = list_field(row, "messages"), row.get("answers")
-        listed = listed if isinstance(listed, list) else []
-        answers = [number for value in listed if (number := exact_number(str(value)))]
-        if not 0 < len(answers) == len(listed) <= len(messages):
+        messages, answers = list_field(row, "messages"), numbers_field(row, "answers", origin)
+        if not 0 < len(answers) <= len(messages):
             raise ValueError("'answers' must list one number for each of the last messages")
         lesson = Lesson(
             background=text_field(row, "background"), messages=messages, scored=len(answers)
