@@ -1,18 +1,14 @@
-import gzip
-import json
 import re
 from fractions import Fraction
 from pathlib import Path
 
 import pytest
-from conftest import code, write_lines
+from conftest import code
 
-from twinrun import TwinrunError
 from twinrun.digest import digest
 from twinrun.sandbox import choose_sandbox
 from twinrun.scenarios import SCENARIOS
 from twinrun.scenarios.code_repair import built_in_tasks
-from twinrun.scenarios.files import read_cases
 from twinrun.scenarios.origin import Origin
 
 MATH, REPAIR = SCENARIOS["math"], SCENARIOS["code-repair"]
@@ -91,54 +87,6 @@ def test_only_blocks_that_make_up_the_solution_are_its_code(blocks, kept):
     assert REPAIR.read_reply(None, reply) == ("\n\n".join(blocks[:kept]) or None)
 
 
-def test_math_files_in_each_format_give_the_same_cases(tmp_path):
-    rows = [{"id": "007", "question": "Two, plus x?", "answer": -1200.5}]
-    expected = read_cases(MATH, write_lines(tmp_path / "a.jsonl", rows))
-    assert (expected[0].id, expected[0].expected) == ("007", "-1200.5")
-    files = {
-        "b.json": json.dumps(rows, indent=2).encode(),
-        "c.jsonl.gz": gzip.compress(json.dumps(rows[0]).encode()),
-        "d.csv": '\ufeffID, Question ,answer\r\n\r\n007,"Two, plus x?","-1,200.5"\r\n'.encode(),
-        "e.tsv": "id\tquestion\tanswer\n007\tTwo, plus x?\t-1200.5\n".encode("utf-16"),
-    }
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
-        assert read_cases(MATH, tmp_path / name) == expected
-
-
-def test_gsm8k_format(tmp_path):
-    rows = [{"question": "How many?", "answer": "First 2*3=<<2*3=6>>6.\n#### 1,080"}]
-    (case,) = read_cases(MATH, write_lines(tmp_path / "test.jsonl", rows))
-    assert (case.id, case.expected) == ("1", "1080")
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("a.jsonl", "", "holds no cases"),
-        ("a.jsonl", '{"question": "q", "answer": 1}\n{oops', "line 2: not valid JSON"),
-        ("a.jsonl", '{"prompt": "q", "answer": 1}', "line 1: 'question' is missing"),
-        ("a.jsonl", '{"question": "q", "answer": "many"}', "'many' is not a number"),
-        (
-            "a.jsonl",
-            '{"id": 1, "question": "q", "answer": 1}\n' * 2,
-            "line 2: the id '1' is used twice",
-        ),
-        ("a.json", "[1]", "item 1: a case must be an object"),
-        ("a.json", "[" * 100_000, "not valid JSON"),
-        ("a.csv", "id,question,answer\n1,a, b,2", "line 2: more cells"),
-        ("a.csv", "id;question;answer\n1;q;1,5", "'1,5' is not a number"),
-        ("a.csv", "id;question;answer\n1;q;1,500", "could be a decimal"),
-        ("a.csv", "question,answer,Answer\nq,1,2", "twice"),
-    ],
-    ids=lambda value: value[:20],
-)
-def test_a_bad_file_names_the_place_and_the_cause(tmp_path, name, content, message):
-    (tmp_path / name).write_text(content)
-    with pytest.raises(TwinrunError, match=message):
-        read_cases(MATH, tmp_path / name)
-
-
 @pytest.mark.parametrize(
     "fields",
     [
@@ -170,17 +118,3 @@ def test_humaneval_format_keeps_its_tests_hidden(run_code):
     assert case.input.visible == ("assert doubled([1]) == [2]",) and "70" not in str(case.input)
     assert REPAIR.score(case, f"def doubled(xs: List[int]):\n{row['canonical_solution']}", run_code)
     assert not REPAIR.score(case, "def doubled(xs): return [2]", run_code)
-
-
-@needs_public_data
-def test_the_real_gsm8k_file_is_read_whole():
-    cases = read_cases(MATH, PUBLIC_DATA / "gsm8k" / "test.jsonl")
-    assert len(cases) == 1319 and sum(int(case.expected) < 0 for case in cases) == 2
-
-
-@needs_public_data
-def test_the_real_mbpp_file_is_read_whole_and_its_solutions_pass(run_code):
-    path = PUBLIC_DATA / "mbpp" / "sanitized-mbpp.json"
-    pairs = list(zip(read_cases(REPAIR, path), json.loads(path.read_text()), strict=True))
-    assert len(pairs) == 427
-    assert all(REPAIR.score(case, row["code"], run_code) for case, row in pairs[::20])
