@@ -108,7 +108,7 @@ def test_a_large_loss_in_too_few_cases_passes_as_suspect(cli):
     dear = [replace(t, cost_usd=Decimal(100 if int(t.case) < 6 else 1)) for t in trials()]
     status, output = compared(cli, dear, flags="--json j")
     assert status == 0 and "a regression is suspected" in output
-    assert json.loads(Path("j").read_text())["checks"][2]["could_miss"] >= 1980
+    assert json.loads(Path("j").read_text())["checks"][2]["could_miss"] is None
     assert compared(cli, trials(), trials(cost_usd=Decimal(0)))[0] == 1
 
 
@@ -243,9 +243,9 @@ def test_the_pytest_fixture(pytester, provider):
     settings = {"model": "gpt-4o-mini", "base_url": provider.url, "arms": ["single"], "limit": 12}
     pytester.makepyfile(f"def test_it(twinrun_gate): twinrun_gate('b.json', 'math', **{settings})")
     provider.script = lambda request: "Answer: 1"
-    pytester.runpytest("--twinrun-update").assert_outcomes(passed=1)
+    pytester.runpytest_subprocess("--twinrun-update").assert_outcomes(passed=1)
     provider.script = lambda request: "Answer: 1" + " and so on" * 50
-    failed = pytester.runpytest()
+    failed = pytester.runpytest_subprocess()
     failed.assert_outcomes(failed=1)
     failed.stdout.fnmatch_lines(["*single, tokens: Was*"])
 

@@ -46,7 +46,7 @@ class Contrast:
     lower: End = End()
     upper: End = End()
     plain_t: float = math.inf
-    """The size of the paired t statistic on the values as they are, which runaways do not inflate."""
+    """The size of the paired t statistic on the raw values, which a runaway does not inflate."""
     handicap: float = 0
 
     @property
