@@ -51,6 +51,7 @@ class Provider:
     def __init__(self):
         self.script = lambda request: "I am not sure"
         self.requests, self.keys, self.ledger = [], [], []
+        self.paths, self.headers = [], []
         self.lock = threading.Lock()
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.server.provider = self
@@ -62,7 +63,16 @@ class Provider:
         self.server.shutdown()
         self.server.server_close()
 
+    def embed(self, request, reply):
+        """Each vector holds its input's length, which is also the tokens billed."""
+        sizes = [len(item) for item in request["input"]]
+        self.ledger.append(usage := {"prompt_tokens": sum(sizes), "total_tokens": sum(sizes)})
+        data = [{"index": n, "embedding": [size, 0.5]} for n, size in enumerate(sizes)]
+        return {"data": data, "model": request["model"], "usage": usage} | reply.changes
+
     def bill(self, request, reply):
+        if "input" in request:
+            return self.embed(request, reply)
         sent = sum(len(message.get("content") or "") // 3 + 4 for message in request["messages"])
         received = len(reply.content or "") // 3 + 5
         usage = {
@@ -86,6 +96,8 @@ class Handler(BaseHTTPRequestHandler):
         with provider.lock:
             provider.requests.append(request)
             provider.keys.append(self.headers["Authorization"])
+            provider.paths.append(self.path)
+            provider.headers.append(self.headers)
             reply = provider.script(request)
             reply = Reply(reply) if isinstance(reply, str) else reply
             body = provider.bill(request, reply) if isinstance(reply, Reply) else None

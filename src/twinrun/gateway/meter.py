@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 
+from twinrun.gateway import embeddings
 from twinrun.gateway.prices import Pricing
-from twinrun.gateway.replay import canonical, explain_miss, request_key
-from twinrun.gateway.source import Halted, Source, Wanted
+from twinrun.gateway.replay import Finder, canonical, explain_miss
+from twinrun.gateway.source import TAKES_TIME, Halted, Source, Wanted
 from twinrun.gateway.usage import usage_for_client
-from twinrun.store import Call, TrialId
+from twinrun.gateway.volatile import request_key
+from twinrun.store import Call, TrialId, Usage
 from twinrun.store.records import Json
 from twinrun.trial import StopReason
 
@@ -57,45 +59,67 @@ class Meter:
         """An error of the gateway's own, such as a full disk, which is no arm's crash."""
         self._sampling, self._source = sampling, source
         self._role_pricing = role_pricing or {}
-        self._granted = {(call.key, call.occurrence): call.started for call in precedent}
-        self._starts = {(call.key, call.occurrence): call.started for call in recorded}
+        self._finder = Finder(trial, source.store, source.recording, source.ignore)
+        self._granted, self._starts = map(self._finder.starts, (precedent, recorded))
         self._bills: list[tuple[float, int, Decimal]] = []
         """For each request: when it ended, its tokens and its cost."""
         self._sent: Counter[str] = Counter()
-        self._turns_pending = 0
+        self._turns_pending = self._in_flight = 0
         self._waiting, self._own_seconds, self._since = 0, 0.0, time.monotonic()
 
+    @property
+    def models(self) -> list[str]:
+        pricings = (self._source.pricing, *self._role_pricing.values())
+        return list(dict.fromkeys(pricing.model for pricing in pricings))
+
     async def complete(self, body: Json, role: str) -> Json:
-        wanted = self._grant(body, role)
+        defaults, pricing = dict(self._sampling), self._role_pricing.get(role)
+        if body.get("max_completion_tokens"):
+            defaults.pop("max_tokens", None)
+        request = defaults | canonical(body) | ({"model": pricing.model} if pricing else {})
+        wanted = self._grant(request, role, pricing, stream=bool(body.get("stream")))
         self._turns_pending += 1
         try:
-            with self.waiting():
-                calls = await self._source.attempts(wanted)
-        except Halted:
-            self.halted = True
-            raise Refused("run_halted", str(self._source.halted)) from None
+            reply, usage = await self._fetch(wanted)
         finally:
             self._turns_pending -= 1
+        self.turns += 1
+        return reply | {"usage": usage_for_client(usage)}
+
+    async def embed(self, request: Json) -> Json:
+        wanted = self._grant(canonical(request), embeddings.ROLE, None, embedding=True)
+        reply, usage = await self._fetch(wanted)
+        return reply | {"usage": {"prompt_tokens": usage.input, "total_tokens": usage.input}}
+
+    async def _fetch(self, wanted: Wanted) -> tuple[Json, Usage]:
+        source = self._source
+        self._in_flight += 1
+        try:
+            with self.waiting():
+                calls = await source.attempts(wanted, self._finder)
+        except Halted:
+            self.halted = True
+            raise Refused("run_halted", str(source.halted)) from None
+        finally:
+            self._in_flight -= 1
         if not calls:
-            assert self._source.recording
-            raise self._end(
-                "replay_miss", explain_miss(self._source.recording, self.trial, wanted.request)
-            )
+            assert source.recording
+            miss = explain_miss(source.recording, self.trial, wanted.request, source.ignore)
+            raise self._end("replay_miss", miss)
         last = calls[-1]
-        waited = last.seconds if last.result in ("reply", "timeout") else 0
+        waited = last.seconds if last.result in TAKES_TIME else 0
         tokens = sum(call.usage.input + call.usage.output for call in calls)
         cost = sum((call.cost for call in calls if call.cost), Decimal(0))
         self._bills.append((wanted.started + waited, tokens, cost))
         self.clock = max(self.clock, wanted.started + waited)
-        if last.result != "reply":
+        if last.result != "reply" and last.result != "embedding":
             raise self._end(last.result, last.error or "The model had not answered in time.")
         assert last.reply
-        self.turns += 1
-        return last.reply | {"usage": usage_for_client(last.usage)}
+        return last.reply, last.usage
 
     async def settled(self) -> None:
         """Waits for calls that the arm left in flight, since they are billed all the same."""
-        while self._turns_pending:
+        while self._in_flight:
             await asyncio.sleep(0.05)
 
     @contextmanager
@@ -114,12 +138,16 @@ class Meter:
     def own_seconds(self) -> float:
         return self._own_seconds + (0 if self._waiting else time.monotonic() - self._since)
 
-    def _grant(self, body: Json, role: str) -> Wanted:
-        defaults, pricing = dict(self._sampling), self._role_pricing.get(role)
-        if body.get("max_completion_tokens"):
-            defaults.pop("max_tokens", None)
-        request = defaults | canonical(body) | ({"model": pricing.model} if pricing else {})
-        key = request_key(self.trial, request)
+    def _grant(
+        self,
+        request: Json,
+        role: str,
+        pricing: Pricing | None,
+        *,
+        stream: bool = False,
+        embedding: bool = False,
+    ) -> Wanted:
+        key = request_key(self.trial, request, self._source.ignore)
         occurrence = self._sent[key]
         # Replayed at once, parallel calls would seem to follow each other and meet the limits
         # in another order. So a trial keeps to its precedent for as long as it has one.
@@ -127,7 +155,7 @@ class Meter:
             if (key, occurrence) not in self._starts:
                 self._starts = {}
             started = min(self.clock, self._starts.get((key, occurrence), self.clock))
-            self._admit(started)
+            self._admit(started, is_turn=not embedding)
             self._granted = {}
         self._sent[key] += 1
         return Wanted(
@@ -136,20 +164,21 @@ class Meter:
             key=key,
             occurrence=occurrence,
             role=role,
-            pricing=pricing,
-            stream=bool(body.get("stream")),
+            pricing=pricing or self._source.pricing.of(request["model"]),
+            embedding=embedding,
+            stream=stream,
             started=started,
             seconds_left=self.limits.seconds - started,
         )
 
-    def _admit(self, now: float) -> None:
+    def _admit(self, now: float, *, is_turn: bool) -> None:
         """Limits are checked before each call, so a reply that was paid for is always delivered."""
         limits, billed = self.limits, [bill for bill in self._bills if bill[0] <= now]
         if self.stop and self.stop[0] == "context_overflow":
             self.stop = None  # the arm may have shortened its history
         if self.stop:
             raise Refused(*self.stop)
-        if self.turns + self._turns_pending >= limits.turns:
+        if is_turn and self.turns + self._turns_pending >= limits.turns:
             raise self._end("turn_limit", f"Reached {limits.turns} turns.")
         if limits.tokens is not None and sum(bill[1] for bill in billed) >= limits.tokens:
             raise self._end("token_limit", f"Reached {limits.tokens} tokens.")

@@ -51,6 +51,10 @@ class Pricing:
                 "gpt-4o-mini, or give --price INPUT,OUTPUT in dollars per million tokens."
             )
 
+    def of(self, model: str) -> "Pricing | None":
+        """For another model than this one: its own list price, whatever was given for this."""
+        return None if model == self.model else Pricing(model, self._base_url)
+
     def shown(self, answered_by: str | None = None) -> Price | None:
         """The price in reports."""
         return self._stand_in or self.paid(answered_by)
@@ -83,7 +87,10 @@ def given_price(text: str) -> Price:
 @cache
 def list_price(model: str, base_url: str | None = None) -> Price | None:
     """The price at the provider behind `base_url` or, failing that, at the model's maker."""
-    for url in dict.fromkeys([base_url, None]):
+    model = model.removeprefix("models/")  # as Gemini lists them
+    # genai-prices finds no maker for OpenAI's embedding models.
+    maker = "https://api.openai.com" if model.startswith("text-embedding-") else None
+    for url in dict.fromkeys([base_url, maker]):
         try:
             found = genai_prices.calc_price(genai_prices.Usage(), model, provider_api_url=url)
         except LookupError:

@@ -5,12 +5,14 @@ import json
 import re
 import time
 import urllib.request
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
+from twinrun.gateway import embeddings
 from twinrun.gateway.failures import Failure, classify
 from twinrun.gateway.stream import assemble
 from twinrun.gateway.usage import read_usage
@@ -36,7 +38,7 @@ class Provider:
     def __init__(self, http: aiohttp.ClientSession, base_url: str, api_key: str) -> None:
         base = URL(base_url)
         self._http = http
-        self._url = base.with_path(base.path.rstrip("/") + "/chat/completions", keep_query=True)
+        self._base = base
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key and not base.user else {}
         self._secrets = [s for s in (api_key, base.password, *base.query.values()) if s]
         direct = is_loopback(base_url) or urllib.request.proxy_bypass(base.host or "")
@@ -50,13 +52,32 @@ class Provider:
         body |= {new: request[n] for n in self.refused & set(request) if (new := FALLBACKS[n])}
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
+        attempt = await self._post("chat/completions", body, request, seconds, _usable, read_usage)
+        return replace(attempt, failure=attempt.failure and self._adapt(attempt.failure, body))
+
+    async def embed(self, request: Json, *, seconds: float) -> Attempt:
+        body = embeddings.as_sent(request)
+        return await self._post(
+            "embeddings", body, request, seconds, embeddings.usable, embeddings.read_usage
+        )
+
+    async def _post(
+        self,
+        path: str,
+        body: Json,
+        request: Json,
+        seconds: float,
+        usable: Callable[[Json, Json], Json | None],
+        read_usage: Callable[[Json, Json], Usage],
+    ) -> Attempt:
+        url = self._base.with_path(f"{self._base.path.rstrip('/')}/{path}", keep_query=True)
         received, response = bytearray(), None
         start = time.monotonic()
         try:
             async with (
                 asyncio.timeout(seconds),
                 self._http.post(
-                    self._url,
+                    url,
                     json=body,
                     headers=self._headers,
                     proxy=self._proxy,
@@ -75,14 +96,14 @@ class Provider:
         elapsed = time.monotonic() - start
         assert response is not None
         payload = self._decode(received)
-        reply = _usable(payload, request) if response.status == 200 else None
+        reply = usable(payload, request) if response.status == 200 else None
         billed = reply or payload.get("usage") or payload.get("choices")
         usage = read_usage(payload, request) if billed else Usage()
         if reply:
             return Attempt(elapsed, usage, reply)
         failure = classify(response.status, payload, response.headers)
         failure = replace(failure, message=self._redact(failure.message))
-        return Attempt(elapsed, usage, failure=self._adapt(failure, body))
+        return Attempt(elapsed, usage, failure=failure)
 
     def _adapt(self, failure: Failure, body: Json) -> Failure:
         if failure.kind == "rejected" and _UNSUPPORTED.search(failure.message):

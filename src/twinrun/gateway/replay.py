@@ -3,9 +3,10 @@
 import difflib
 import json
 import re
+from collections.abc import Iterable, Sequence
 
-from twinrun.digest import digest
-from twinrun.store import Call, Recording, TrialId
+from twinrun.gateway.volatile import Slot, masked, moved_slots
+from twinrun.store import Call, Recording, Store, TrialId
 from twinrun.store.records import Json
 
 _TRANSPORT = ("stream", "stream_options")
@@ -18,11 +19,6 @@ def canonical(request: Json) -> Json:
     return kept | {"messages": messages}
 
 
-def request_key(trial: TrialId, request: Json) -> str:
-    """Leaves out the arm and the limits, so that set-ups with a common prefix share replies."""
-    return digest([trial.scenario, trial.case, trial.repeat, request])
-
-
 def closest_first(arm: str, candidates: list[str]) -> list[str]:
     """The arm itself, then the same arm by how many options differ, then the rest."""
 
@@ -33,21 +29,52 @@ def closest_first(arm: str, candidates: list[str]) -> list[str]:
     return sorted(candidates, key=distance)
 
 
-def recorded_attempts(
-    recording: Recording, trial: TrialId, key: str, occurrence: int
-) -> list[Call]:
-    """An arm gets back its own attempts, failures too. From another arm it takes only a reply."""
-    by_arm = recording.attempts(key, occurrence)
-    for arm in closest_first(trial.arm, list(by_arm)):
-        if arm == trial.arm or by_arm[arm][-1].result in ("reply", "context_overflow"):
-            return by_arm[arm]
-    return []
+class Finder:
+    """One trial's stored attempts, also those that were keyed without today's `ignore`."""
+
+    def __init__(
+        self, trial: TrialId, store: Store, recording: Recording | None, ignore: Sequence[str]
+    ) -> None:
+        self._arm, self._store, self._recording = trial.arm, store, recording
+        own = moved_slots(store, trial, ignore)
+        recorded = {
+            arm: moved_slots(recording, trial._replace(arm=arm), ignore)
+            for arm in (recording.arms_of(trial) if recording and ignore else [])
+            if recording
+        }
+        self._moved = recorded.get(trial.arm, {}) | own
+        self._own = {now: then for then, now in own.items()}
+        self._recorded = {
+            arm: {now: then for then, now in moved.items()} for arm, moved in recorded.items()
+        }
+
+    def starts(self, calls: Iterable[Call]) -> dict[Slot, float]:
+        slots = (((call.key, call.occurrence), call.started) for call in calls)
+        return {self._moved.get(slot, slot): started for slot, started in slots}
+
+    def earlier(self, slot: Slot) -> list[Call]:
+        return self._store.attempts(*self._own.get(slot, slot)).get(self._arm, [])
+
+    def recorded(self, slot: Slot) -> list[Call]:
+        """An arm gets back its own attempts, failures too. From another it takes only a reply."""
+        if not self._recording:
+            return []
+        by_arm = self._recording.attempts(*slot)
+        for arm, slots in self._recorded.items():
+            if slot in slots:
+                by_arm[arm] = self._recording.attempts(*slots[slot])[arm]
+        for arm in closest_first(self._arm, list(by_arm)):
+            if arm == self._arm or by_arm[arm][-1].result not in ("provider_error", "timeout"):
+                return by_arm[arm]
+        return []
 
 
-def explain_miss(recording: Recording, trial: TrialId, request: Json) -> str:
-    wanted = _lines(request)
+def explain_miss(
+    recording: Recording, trial: TrialId, request: Json, ignore: Sequence[str] = ()
+) -> str:
+    wanted = _lines(masked(request, ignore))
     recorded = [
-        _lines(sent)
+        _lines(masked(sent, ignore))
         for arm in closest_first(trial.arm, recording.arms_of(trial))
         for sent in recording.requests(trial._replace(arm=arm))
     ]

@@ -1,27 +1,57 @@
 """The HTTP face of the gateway. It serves only holders of a live trial's token."""
 
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 
 from aiohttp import web
 
+from twinrun.gateway import embeddings
 from twinrun.gateway.meter import Meter, Refused
+from twinrun.gateway.nesting import too_deep
+from twinrun.gateway.responses import Threads
+from twinrun.gateway.responses_in import Untranslatable, chat_request
+from twinrun.gateway.responses_out import response_events
 from twinrun.gateway.stream import as_events
+from twinrun.store.records import Json
 from twinrun.trial import ROLE_HEADER
 
 LARGEST_REQUEST_BYTES = 64 * 1024**2
+SERVED = "POST /v1/chat/completions, /v1/responses and /v1/embeddings, and GET /v1/models"
+
+
+@dataclass
+class _Guest:
+    meter: Meter
+    threads: Threads = field(default_factory=Threads)
+
+
+class _BadRequest(Exception):
+    pass
+
+
+_Handler = Callable[[web.Request, _Guest], Awaitable[web.Response]]
 
 
 class Gateway:
     def __init__(self) -> None:
         self.base_url = ""
-        self._meters: dict[str, Meter] = {}
+        self._guests: dict[str, _Guest] = {}
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator["Gateway"]:
         app = web.Application(client_max_size=LARGEST_REQUEST_BYTES)
-        app.router.add_post("/v1/chat/completions", self._chat)
+        for method, path, handler in (
+            ("POST", "chat/completions", _chat),
+            ("POST", "responses", _responses),
+            ("POST", "embeddings", _embeddings),
+            ("GET", "models", _models),
+            ("GET", "models/{name:.+}", _models),
+        ):
+            app.router.add_route(method, f"/v1/{path}", partial(self._serve, handler))
+        app.router.add_route("*", "/{path:.*}", _unknown)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
@@ -35,37 +65,93 @@ class Gateway:
     def admit(self, meter: Meter) -> Iterator[str]:
         """A token that is good until the trial ends."""
         token = f"trial-{secrets.token_hex(24)}"
-        self._meters[token] = meter
+        self._guests[token] = _Guest(meter)
         try:
             yield token
         finally:
-            del self._meters[token]
+            del self._guests[token]
 
-    async def _chat(self, request: web.Request) -> web.Response:
-        meter = self._meters.get(request.headers.get("Authorization", "").removeprefix("Bearer "))
-        if meter is None:
+    async def _serve(self, handler: _Handler, request: web.Request) -> web.Response:
+        guest = self._guests.get(request.headers.get("Authorization", "").removeprefix("Bearer "))
+        if guest is None:
             return _error(401, "invalid_api_key", "This is not the token of a live trial.")
         try:
-            body = await request.json()
-            valid = body["messages"] and all(isinstance(m, dict) for m in body["messages"])
-            include_usage = bool((body.get("stream_options") or {}).get("include_usage"))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            valid = False
-        if not valid:
-            return _error(400, "invalid_request", "Send a JSON object with a list of `messages`.")
-        try:
-            completion = await meter.complete(body, request.headers.get(ROLE_HEADER, ""))
+            return await handler(request, guest)
+        except _BadRequest as bad:
+            return _error(400, "invalid_request", str(bad))
         except Refused as refusal:
             if refusal.code == "context_overflow":
                 return _error(400, "context_length_exceeded", str(refusal))
             return _error(402, refusal.code, str(refusal))  # clients retry a 429, but not a 402
         except Exception as error:
-            meter.fault = error
+            guest.meter.fault = error
             return _error(402, "run_halted", "The gateway failed.")
-        if body.get("stream"):
-            events = as_events(completion, include_usage=include_usage)
-            return web.Response(text=events, content_type="text/event-stream")
-        return web.json_response(completion)
+
+
+async def _chat(request: web.Request, guest: _Guest) -> web.Response:
+    with _reading("a list of `messages`"):
+        body = _checked(await request.json())
+        include_usage = bool((body.get("stream_options") or {}).get("include_usage"))
+    completion = await guest.meter.complete(body, request.headers.get(ROLE_HEADER, ""))
+    if body.get("stream"):
+        return _stream(as_events(completion, include_usage=include_usage))
+    return web.json_response(completion)
+
+
+async def _responses(request: web.Request, guest: _Guest) -> web.Response:
+    with _reading("`input` as text or a list of items"):
+        body = await request.json()
+        items = guest.threads.items(body)
+        chat = _checked(chat_request(body, items))
+    completion = await guest.meter.complete(chat, request.headers.get(ROLE_HEADER, ""))
+    response = guest.threads.respond(body, items, completion)
+    return _stream(response_events(response)) if body.get("stream") else web.json_response(response)
+
+
+async def _embeddings(request: web.Request, guest: _Guest) -> web.Response:
+    with _reading("`model`, and `input` as a text, a list of texts or lists of tokens"):
+        stored = _checked(embeddings.as_stored(await request.json()))
+    return web.json_response(await guest.meter.embed(stored))
+
+
+async def _models(request: web.Request, guest: _Guest) -> web.Response:
+    """Any name is found, since the gateway passes any name on."""
+    entry = {"object": "model", "created": 0, "owned_by": "twinrun"}
+    if name := request.match_info.get("name"):
+        return web.json_response({"id": name} | entry)
+    listed = [{"id": name} | entry for name in guest.meter.models]
+    return web.json_response({"object": "list", "data": listed})
+
+
+async def _unknown(request: web.Request) -> web.Response:
+    asked = f"{request.method} {request.path}"
+    return _error(404, "unknown_url", f"twinrun's gateway serves {SERVED}, but not {asked}.")
+
+
+@contextmanager
+def _reading(expected: str) -> Iterator[None]:
+    """A malformed request is the arm's fault, and must not stop the run as the gateway's would."""
+    try:
+        yield
+    except Untranslatable as error:
+        raise _BadRequest(str(error)) from None
+    except web.HTTPRequestEntityTooLarge:
+        raise _BadRequest(f"The request is over {LARGEST_REQUEST_BYTES >> 20} MiB.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, ConnectionError):
+        raise _BadRequest(f"Send a JSON object with {expected}.") from None
+
+
+def _checked(body: Json) -> Json:
+    messages = body["messages"]
+    if not (messages and all(isinstance(message, dict) for message in messages)):
+        raise ValueError
+    if not isinstance(body.get("model") or "", str) or too_deep(body):
+        raise ValueError
+    return body
+
+
+def _stream(events: str) -> web.Response:
+    return web.Response(text=events, content_type="text/event-stream")
 
 
 def _error(status: int, code: str, message: str) -> web.Response:

@@ -7,10 +7,13 @@ from decimal import Decimal
 
 from twinrun.gateway.prices import Pricing
 from twinrun.gateway.provider import Attempt, Provider
-from twinrun.gateway.replay import recorded_attempts
+from twinrun.gateway.replay import Finder
 from twinrun.gateway.usage import request_characters
 from twinrun.store import Call, Recording, Store, TrialId, Usage
 from twinrun.store.records import CallResult, Json
+
+TAKES_TIME = ("reply", "embedding", "timeout")
+"""Results whose seconds are the trial's. Those of a failure are the provider's."""
 
 
 class Halted(Exception):
@@ -27,7 +30,8 @@ class Wanted:
     occurrence: int
     role: str
     pricing: Pricing | None
-    """Of a role that has its own model."""
+    """Of a model other than the run's, or of a role that has its own price."""
+    embedding: bool
     stream: bool
     started: float
     seconds_left: float
@@ -50,14 +54,14 @@ class Source:
     prices_used: set[str] = field(default_factory=set)
     """The model that answers may not be the one asked for, nor have its price."""
 
-    async def attempts(self, wanted: Wanted) -> list[Call]:
+    async def attempts(self, wanted: Wanted, finder: Finder) -> list[Call]:
         """The attempts at a request, all of them stored. The last one counts; none is a miss."""
-        key, occurrence = wanted.key, wanted.occurrence
-        earlier = self.store.attempts(key, occurrence).get(wanted.trial.arm, [])
+        slot = wanted.key, wanted.occurrence
+        earlier = finder.earlier(slot)
         if self._settles(earlier, wanted):
             return earlier
-        if self.recording and not earlier:
-            recorded = recorded_attempts(self.recording, wanted.trial, key, occurrence)
+        if not earlier:
+            recorded = finder.recorded(slot)
             if self._settles(recorded, wanted):
                 copies = [self._replayed(call, wanted) for call in recorded]
                 self.store.add_calls(wanted.trial, wanted.request, copies)
@@ -72,9 +76,8 @@ class Source:
         return calls[-1].result != "provider_error" or self.provider is None
 
     def _replayed(self, call: Call, wanted: Wanted) -> Call:
-        call = replace(
-            call, role=wanted.role, started=wanted.started, spent=Decimal(0), replayed=True
-        )
+        call = replace(call, key=wanted.key, occurrence=wanted.occurrence, role=wanted.role)
+        call = replace(call, started=wanted.started, spent=Decimal(0), replayed=True)
         if wanted.pricing.given if wanted.pricing else self.reprice:
             call = replace(call, cost=self._cost(call.usage, call.reply, wanted))
         return _within_time(call, wanted)
@@ -83,8 +86,12 @@ class Source:
         calls = []
         for tries in range(self.retries + 1):
             self._require_funds()
-            attempt = await provider.send(
-                wanted.request, stream=wanted.stream, seconds=wanted.seconds_left
+            attempt = await (
+                provider.embed(wanted.request, seconds=wanted.seconds_left)
+                if wanted.embedding
+                else provider.send(
+                    wanted.request, stream=wanted.stream, seconds=wanted.seconds_left
+                )
             )
             calls.append(call := _within_time(self._metered(attempt, wanted), wanted))
             self.store.add_calls(wanted.trial, wanted.request, [call])
@@ -111,7 +118,8 @@ class Source:
 
     def _metered(self, attempt: Attempt, wanted: Wanted) -> Call:
         paid = (wanted.pricing or self.pricing).paid(_answered_by(attempt.reply))
-        result: CallResult = "reply" if attempt.reply else "timeout"
+        answered: CallResult = "embedding" if wanted.embedding else "reply"
+        result: CallResult = answered if attempt.reply else "timeout"
         if attempt.failure:
             result = "context_overflow" if attempt.failure.kind == "overflow" else "provider_error"
         return Call(
@@ -139,10 +147,10 @@ class Source:
 
 def _within_time(call: Call, wanted: Wanted) -> Call:
     """One rule for live and replayed calls, so that a timeout falls on the same call in both."""
-    if call.result in ("reply", "timeout") and call.seconds >= wanted.seconds_left:
+    if call.result in TAKES_TIME and call.seconds >= wanted.seconds_left:
         return replace(call, result="timeout", reply=None, seconds=wanted.seconds_left)
     return call
 
 
 def _answered_by(reply: Json | None) -> str | None:
-    return str(reply["model"]) if reply else None
+    return str(reply["model"]) if reply and reply.get("model") else None

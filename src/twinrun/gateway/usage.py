@@ -11,17 +11,17 @@ CHARACTERS_PER_TOKEN = 4
 def read_usage(completion: Json, request: Json) -> Usage:
     reported = completion.get("usage")
     sent, received, total = (
-        _count(reported, f"{n}_tokens") for n in ("prompt", "completion", "total")
+        count(reported, f"{n}_tokens") for n in ("prompt", "completion", "total")
     )
-    cached = _count(reported, "prompt_tokens_details", "cached_tokens")
-    cached = cached or _count(reported, "prompt_cache_hit_tokens")
-    reasoning = _count(reported, "completion_tokens_details", "reasoning_tokens")
+    cached = count(reported, "prompt_tokens_details", "cached_tokens")
+    cached = cached or count(reported, "prompt_cache_hit_tokens")
+    reasoning = count(reported, "completion_tokens_details", "reasoning_tokens")
     written = _reply_characters(completion)
 
     # Some servers write 0 for "not counted"; no prompt is empty, and no text is free.
     if not sent or (not received and written):
-        sent = sent or max(cached, _estimate(request_characters(request)))
-        received = received or reasoning + _estimate(written)
+        sent = sent or max(cached, estimate(request_characters(request)))
+        received = received or reasoning + estimate(written)
         return Usage(sent, min(cached, sent), received, min(reasoning, received), "estimated")
 
     as_reported = (sent, received)
@@ -68,11 +68,11 @@ def _size(value: object) -> int:
     return len(value) if isinstance(value, str) else len(json.dumps(value)) if value else 0
 
 
-def _estimate(characters: int) -> int:
+def estimate(characters: int) -> int:
     return max(1, round(characters / CHARACTERS_PER_TOKEN))
 
 
-def _count(value: object, *path: str) -> int:
+def count(value: object, *path: str) -> int:
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     counted = isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < 2**40
