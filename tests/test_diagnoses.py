@@ -1,7 +1,11 @@
 """Diagnoses and the split of tokens, on made-up exchanges. test_stopping.py has real arms'."""
 
 import random
+import re
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from conftest import code
@@ -99,3 +103,9 @@ def test_the_parts_always_add_up_to_the_metered_total():
         parts = split_tokens(exchanges)
         assert sum(parts.values()) == sum(e.tokens for e in exchanges) and min(parts.values()) >= 0
         assert parts["coordination"] == sum(e.tokens for e in exchanges if e.role == "selector")
+
+
+def test_the_diagnoses_agree_with_the_labelled_real_transcripts():
+    script = Path(__file__).parents[1] / "benchmarks" / "diagnoses" / "measure.py"
+    overall = subprocess.check_output([sys.executable, script], text=True).splitlines()[-1]
+    assert [int(share) >= 90 for share in re.findall(r"(\d+)%", overall)] == [True, True]

@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from twinrun.analysis.choice import Drivers
 from twinrun.eval.options import OPTIONS
-from twinrun.eval.settings import Settings, flag, validate, with_config
+from twinrun.eval.settings import Settings, flag, section, validate, with_config
+from twinrun.gate.rules import Margins, Rules
 from twinrun.scenarios import SCENARIOS
 
 ROOT = Path(__file__).parents[1]
@@ -12,8 +14,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 RUNNING = (ROOT / "docs" / "running.md").read_text()
 
 
-def example(language):
-    return re.findall(rf"```{language}\n(.*?)```", RUNNING, re.S)[0]
+def example(page, language):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)[0]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -30,7 +33,19 @@ def test_every_setting_option_and_scenario_is_described():
 
 
 def test_the_examples_work(capsys):
-    exec(example("python"))
-    assert "'value':" in capsys.readouterr().out
-    Path("twinrun.toml").write_text(example("toml"))
+    for page, printed in (("running", "'value':"), ("report", "undecided")):
+        exec(example(page, "python"))
+        assert printed in capsys.readouterr().out
+    Path("twinrun.toml").write_text(
+        "".join(example(page, "toml") for page in ("running", "adr", "gate"))
+    )
     assert validate(with_config({}, None)).max_turns == 6
+    assert section(Drivers, "drivers", None)[0].min_success == 0.8
+    assert section(Rules, "gate", None)[0].margins == Margins()
+
+
+def test_the_scenario_in_the_manual_runs(bench, provider):
+    Path("capitals.py").write_text(example("own-scenarios", "python"))
+    Path("cases.csv").write_text("question,answer\nCapital of Peru?,Lima")
+    provider.script = lambda request: "It is Lima."
+    assert list(bench("capitals.py").trials().success) == [1]

@@ -15,7 +15,7 @@ from twinrun.custom.user_code import run_file
 from twinrun.errors import TwinrunError
 from twinrun.replies import python_blocks
 from twinrun.sandbox import Job, RunCode
-from twinrun.scenarios.files import text_field
+from twinrun.scenarios.files import json_field, text_field
 from twinrun.scenarios.numbers import exact_number, last_number, marked_number, same_number
 from twinrun.scenarios.origin import Origin
 
@@ -38,26 +38,17 @@ class Scorer:
         name, kind = self._scoring.column, self._scoring.kind
         if not self.needs_column and name not in row:
             return None
-        nested = row.get(name)
-        if isinstance(nested, list | dict) and kind in (
-            "set",
-            "json",
-            "tests",
-            "function",
-            "judge",
-        ):
-            value: Any = nested
-        else:
-            value = json.dumps(nested) if isinstance(nested, bool) else text_field(row, name)
+        may_nest = kind in ("set", "json", "tests") or not isinstance(row.get(name), str | None)
+        nested = json_field(row, name) if may_nest and kind not in ("exact", "regex") else None
+        value: Any = nested if isinstance(nested, list | dict) else text_field(row, name)
         if kind == "numeric":
-            return origin.number(value)
+            return origin.number(str(value))
         if kind == "regex":
             try:
                 re.compile(value)
             except re.error as error:
                 raise ValueError(f"{name!r} is not a regular expression: {error}") from None
         if kind == "json":
-            value = value if isinstance(value, dict) else _whole_json(value)
             if not (isinstance(value, dict) and value and set(self._scoring.fields) <= set(value)):
                 raise ValueError(f"{name!r} must be a JSON object with the fields that are scored")
         if kind in ("set", "tests") and (isinstance(value, dict) or not value):
