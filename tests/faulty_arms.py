@@ -1,7 +1,10 @@
 """Arms that go wrong in the way that their case's question names. Workers import this module."""
 
 import os
+import re
+import subprocess
 import threading
+from pathlib import Path
 
 from langgraph.graph import START, StateGraph
 from pydantic import BaseModel
@@ -28,6 +31,9 @@ def run(scenario, trial):
     speak()
     while fault == "never stops":
         speak()
+    if fault == "spins":
+        Path(os.environ["CHILD_FILE"]).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+        re.match("(a|aa)+$", "a" * 99 + "b")  # which holds the interpreter, and so its neighbours
     if fault == "hangs":
         threading.Event().wait()
     if fault == "exits":

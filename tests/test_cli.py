@@ -92,28 +92,6 @@ def test_a_bad_configuration_is_named(cli, config, message):
     assert status == 2 and "twinrun.toml" in output and message in output
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_run_resumes_and_pays_again_only_for_the_call_in_flight(
-    cli, live, provider, stop
-):
-    third_call = threading.Event()
-
-    def script(request):
-        if len(provider.requests) == 3:
-            third_call.set()
-            return Reply("Late", delay=60)
-        return "Answer: 1"
-
-    provider.script, line = script, f"{live} --limit 4 --repeats 1 --concurrency 1"
-    command = [sys.executable, "-m", "twinrun", *line.split()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert third_call.wait(120)
-        process.send_signal(stop)
-        errors = process.communicate()[1]
-    assert "Traceback" not in errors and (stop == signal.SIGKILL or "resumes" in errors)
-    assert cli(line)[0] == 0 and len(provider.requests) == 5
-
-
 def test_list_shows_every_scenario_arm_and_option(cli):
     status, output = cli("list")
     assert status == 0 and "math*" in output

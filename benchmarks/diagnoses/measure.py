@@ -12,6 +12,7 @@ from pathlib import Path
 import twinrun
 from twinrun.analysis.diagnoses import DIAGNOSES
 
+LABELLED = DIAGNOSES[: DIAGNOSES.index("reasoning_only") + 1]
 HERE = Path(__file__).parent
 
 
@@ -19,7 +20,7 @@ HERE = Path(__file__).parent
 def diagnosed(recording: str) -> dict[tuple[str, ...], set[str]]:
     trials = twinrun.Run(HERE.parents[1] / recording).trials()
     return {
-        (t.scenario, t.case, t.arm, str(t.repeat)): set(t.diagnoses.split())
+        (t.scenario, t.case, t.arm, str(t.repeat)): set(t.diagnoses.split()) & set(LABELLED)
         for t in trials.itertuples()
     }
 
@@ -41,7 +42,7 @@ def main(recordings: list[str], disagreements: bool) -> None:
         return f"{both[name] / of[name]:.0%} ({both[name]}/{of[name]})" if of[name] else "none"
 
     print(f"{transcripts} transcripts\n\n| Diagnosis | Precision | Recall |\n|---|---|---|")
-    for name in (*DIAGNOSES, "all"):
+    for name in (*LABELLED, "all"):
         print(f"| `{name}` | {share(name, found)} | {share(name, labelled)} |")
 
 

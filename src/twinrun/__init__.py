@@ -20,15 +20,17 @@ if TYPE_CHECKING:
     from twinrun.sandbox import Job, RunCode
     from twinrun.scenarios.base import Case, Input, Scenario
     from twinrun.scenarios.origin import Origin
+    from twinrun.stressing.running import Stress, stress
+    from twinrun.traces import export_traces
     from twinrun.sweeps.sweep import Sweep, sweep
     from twinrun.trial import Trial
 
 # fmt: off
 __all__ = [
-    "Case", "Comparison", "Input", "Job", "Origin", "Run", "RunCode", "Scenario", "Sweep", "Trial",
-    "TwinrunError", "ask", "async_openai_client", "autogen_config", "bench", "compare",
-    "load_scenario", "openai_client", "record_chat", "run_graph", "sweep", "write_adr",
-    "write_baseline",
+    "Case", "Comparison", "Input", "Job", "Origin", "Run", "RunCode", "Scenario", "Stress", "Sweep",
+    "Trial", "TwinrunError", "ask", "async_openai_client", "autogen_config", "bench", "compare",
+    "export_traces", "load_scenario", "openai_client", "record_chat", "run_graph", "stress",
+    "sweep", "write_adr", "write_baseline",
 ]
 # fmt: on
 _HOMES = {
@@ -43,6 +45,8 @@ _HOMES = {
     "sandbox": ("Job", "RunCode"),
     "scenarios.base": ("Case", "Input", "Scenario"),
     "scenarios.origin": ("Origin",),
+    "stressing.running": ("Stress", "stress"),
+    "traces": ("export_traces",),
     "sweeps.sweep": ("Sweep", "sweep"),
     "trial": ("Trial",),
 }

@@ -13,6 +13,7 @@ from twinrun.errors import TwinrunError
 from twinrun.eval.launch import require_no_foreign_results
 from twinrun.eval.rescore import rescore, scorers_for
 from twinrun.eval.settings import validate
+from twinrun.report.stress import find_matrix
 from twinrun.sheets import is_sheet
 from twinrun.store import STORE_NAME, Store, TrialId
 
@@ -23,11 +24,15 @@ if TYPE_CHECKING:
 class Run:
     """A run folder or a CSV file of results, read once. `summary` is its summary.json."""
 
-    def __init__(self, path: str | Path, *, margin: float | None = None) -> None:
-        """`margin` is the difference in success, in points, that does not matter."""
+    def __init__(self, path: str | Path, *, margin: float | None = None, stress: str | Path | None = None) -> None:
+        """`margin` is the difference in success, in points, that does not matter.
+
+        `stress` is the folder of a stress test, whose matrix the report then shows.
+        """
         self.path = Path(path)
         self._results = read_results(self.path)
         self.summary: dict[str, Any] = summarise(self._results, margin_of(self._results, margin))
+        self.summary["stress"] = find_matrix(self.path, stress)
 
     def trials(self) -> "pd.DataFrame":
         """The rows of trials.csv, with each trial's `answer` and the `detail` of why it stopped."""

@@ -46,6 +46,8 @@ class Trial:
     base_url: str
     api_key: str
     max_turns: int
+    folder: str
+    """For checkpoints, if the arm keeps any. It outlives the arm's process."""
     ask_coordinator: Callable[[str, dict[str, Any]], Any] = field(repr=False)
 
     def run_code(self, job: Job) -> Execution:

@@ -1,7 +1,7 @@
 """Names what went wrong with a trial's ending, from what it exchanged. Knows no arm or scenario."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -27,6 +27,8 @@ class Ending:
     answered: bool
     code_run: list[str] | None
     """The programs that the trial sent to the sandbox. None for an arm that may run its own."""
+    restarts: Sequence[int] = ()
+    """The turns after which its process was killed and started again."""
 
     @cached_property
     def replies(self) -> list[Said]:
@@ -40,6 +42,8 @@ class Ending:
         said: dict[tuple[str, str], Said] = {}
         found = {}
         for reply in self.replies:
+            if reply.turn - 1 in self.restarts:
+                said.clear()  # a workflow that starts again repeats itself through no fault
             key = (reply.role, reply.substance)
             if (earlier := said.get(key)) and reply.repeats(earlier):
                 found[reply.turn] = (earlier, earlier is latest[reply.role])
@@ -127,6 +131,26 @@ def _reasoning_only(ending: Ending) -> Iterator[Finding]:
         yield Finding(turns, "The model reasoned, and then said nothing.")
 
 
+def _malformed_json(ending: Ending) -> Iterator[Finding]:
+    if broken := [reply for reply in ending.replies if reply.has_broken_json]:
+        yield Finding([reply.turn for reply in broken], f"It is not valid JSON: {broken[0].quote}")
+
+
+def _failed_call(ending: Ending) -> Iterator[Finding]:
+    if failed := [e for e in ending.exchanges if e.call.result not in ("reply", "embedding")]:
+        cause = failed[0].call.error or "The model had not answered in time."
+        yield Finding([e.turn + 1 for e in failed], f"Failed calls: {len(failed)}. {cause}")
+
+
+def _restart(ending: Ending) -> Iterator[Finding]:
+    if ending.restarts:
+        turns = turns_of(ending.exchanges)
+        before = [turn.sent for turn in turns[: ending.restarts[0]]]
+        again = [turn for turn in turns[len(before) :] if turn.sent in before]
+        paid = sum(turn.tokens for turn in again)
+        yield Finding([len(before) + 1], f"Its process was killed, and {paid:,} tokens were paid again.")
+
+
 def _quoting(replies: list[Said], what: str) -> Finding:
     evidence = f"{len(replies)} {what}, such as {replies[0].quote}"
     return Finding([reply.turn for reply in replies], evidence)
@@ -143,5 +167,8 @@ _CHECKS: dict[str, Callable[[Ending], Iterator[Finding]]] = {
     "cut_off": _cut_off,
     "truncated_reply": _truncated_reply,
     "reasoning_only": _reasoning_only,
+    "malformed_json": _malformed_json,
+    "failed_call": _failed_call,
+    "restart": _restart,
 }
 DIAGNOSES = tuple(_CHECKS)

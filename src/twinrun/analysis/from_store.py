@@ -17,6 +17,11 @@ from twinrun.store import Call, Store, TrialId
 from twinrun.store.records import Json
 from twinrun.trial import JUDGE_ARM
 
+IN_FLIGHT = (
+    "Calls in flight when the run was stopped: {}. The provider may have billed them. Their cost is "
+    "unknown, and is in no figure here."
+)
+
 
 @contextmanager
 def open_run(path: Path) -> Iterator[Store]:
@@ -54,6 +59,7 @@ def read_store(store: Store) -> Results:
     judge = _judge(
         [call for trial in outcomes if trial.arm == JUDGE_ARM for call in store.calls(trial)]
     )
+    unknown = store.count_unknown_calls()
     price, spent = " and ".join(meta.get("prices_used", [])) or meta["price"], float(store.spent())
     replies = _provenance(meta, store.count_calls(replayed=False), store.count_calls(replayed=True))
     return Results(
@@ -69,7 +75,8 @@ def read_store(store: Store) -> Results:
             "spent_usd": spent if price or spent else None,
             "sampling": _sampling(settings, meta["refused_parameters"]),
             "warnings": warnings(rows),
-            "caveats": _notes(meta) + [judge["text"]] * bool(judge["calls"]),
+            "unknown_calls": unknown,
+            "caveats": [*_notes(meta), *[IN_FLIGHT.format(unknown)] * bool(unknown), *[judge["text"]] * bool(judge["calls"])],
             "judge": judge if judge["calls"] else None,
             "date": meta["made"]["date"],
             "case_file": meta["case_file"],
@@ -109,7 +116,9 @@ def _judge(calls: list[Call]) -> Json:
 def _provenance(meta: Json, live: int, replayed: int) -> Json:
     model = meta["settings"]["model"]
     recorded = meta["recorded"]["date"] if meta["recorded"] else None
-    if live and replayed:
+    if meta.get("scripted"):
+        source, text = "scripted", "Scripted replies: they test mechanisms, and say nothing about a model."
+    elif live and replayed:
         source = "mixed"
         text = (
             f"{live} live calls to {model}, and {replayed} replayed from a recording of {recorded}."
@@ -168,6 +177,8 @@ def _notes(meta: Json) -> list[str]:
         notes.append(f"The provider refused `{name}`, so from then on {instead}.")
     if meta["settings"].get("same_seed") and meta["settings"]["repeats"] > 1:
         notes.append("Repeats shared a seed, so pass^k and agreement are higher than in real use.")
+    if fault := meta.get("fault"):
+        notes.append(f"The fault {fault} was injected into these calls.")
     for name in meta.get("edited", []):
         notes.append(
             f"The file of {name} was edited during this run, so trials may differ in code."

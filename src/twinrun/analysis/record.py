@@ -75,7 +75,8 @@ class Record:
     @cached_property
     def diagnoses(self) -> dict[str, Finding]:
         answered = self.answer is not None
-        return diagnose(Ending(self.exchanges, self.outcome.stop_reason, answered, self.code_run))
+        restarts = [step.turn for step in self.steps if step.name == f"{NOTE}restarted"]
+        return diagnose(Ending(self.exchanges, self.outcome.stop_reason, answered, self.code_run, restarts))
 
     def row(self, expected: object, model: str, *, priced: bool, reviewed: bool) -> Row:
         outcome, turns = self.outcome, turns_of(self.exchanges)
@@ -121,6 +122,7 @@ class Record:
             new_input_tokens=split["new_input"],
             reply_tokens=split["reply"],
             coordination_tokens=split["coordination"],
+            unknown_calls=sum(usage.basis == "unknown" for usage in usages),
             answer=self.answer,
             detail=outcome.detail,
             trace=self._trace(turns, priced=priced),

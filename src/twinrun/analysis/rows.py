@@ -65,6 +65,7 @@ class Row:
     new_input_tokens: int | None = None
     reply_tokens: int | None = None
     coordination_tokens: int | None = None
+    unknown_calls: int | None = None
     answer: str | None = None
     detail: str = ""
     trace: Trace | None = None

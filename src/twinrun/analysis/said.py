@@ -1,5 +1,6 @@
 """What kind of thing one reply is. The patterns are English."""
 
+import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,6 +88,21 @@ class Said:
         message = self.exchange.message
         reasoned = message.get("reasoning_content") or message.get("reasoning")
         return not self.text and bool(reasoned or self.exchange.reply.strip())
+
+    @property
+    def has_broken_json(self) -> bool:
+        """It is JSON and nothing else, or a tool call, and does not parse though it is whole."""
+        calls = self.exchange.message.get("tool_calls") or []
+        texts = [str((call.get("function") or {}).get("arguments") or "{}") for call in calls]
+        body = self.text.removeprefix("```json").strip("`\n ")
+        if re.match(r"\[?\s*\{", body) and body.endswith(("}", "]")):
+            texts.append(body)
+        try:
+            for text in texts:
+                json.JSONDecoder().raw_decode(text)
+        except (ValueError, RecursionError):
+            return not self.exchange.truncated
+        return False
 
     @property
     def is_empty(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from twinrun.cli import console, flags
-from twinrun.cli.flags import Config, Margin, option, taking
+from twinrun.cli.flags import Config, Margin, Stress, option, taking
 from twinrun.errors import TwinrunError
 
 _EITHER = "A baseline, a run's folder or a trials.csv."
@@ -34,6 +34,7 @@ def adr(
     )] = None,
     monthly_volume: Annotated[int | None, option("Drivers", "N", "Tasks a month.")] = None,
     margin: Margin = None,
+    stress: Stress = None,
     config: Config = None,
     **bars: Any,
 ) -> None:
@@ -43,7 +44,7 @@ def adr(
     for file in write_adr(
         run, folder=folder, template=template, scenario=scenario, title=title, margin=margin,
         supersedes=supersedes, optimise=optimise, monthly_volume=monthly_volume, config=config,
-        **bars,
+        stress=stress, **bars,
     ):
         console.say(f"Wrote {file}")
 

@@ -32,6 +32,7 @@ def taking(*groups: Command) -> Callable[[Command], Command]:
 Margin = Annotated[
     float | None, option("Run", "POINTS", "A gap in success that does not matter. Default: 10.")
 ]
+Stress = Annotated[Path | None, option("Run", "DIR", "A stress test to show. Default: RUN/stress.")]
 Config = Annotated[Path | None, option("Run", "FILE", "Default: twinrun.toml.")]
 
 

@@ -6,6 +6,7 @@ from twinrun.eval.arms import ARMS, ONLY_FOR, fitting_scenarios
 from twinrun.eval.options import OPTIONS, PER_ROLE
 from twinrun.eval.shipped import shipped_settings
 from twinrun.scenarios import SCENARIOS
+from twinrun.stressing.faults import FAULTS
 
 
 def print_choices() -> None:
@@ -31,6 +32,9 @@ def print_choices() -> None:
         )
     for usage, summary in PER_ROLE.items():
         say(f"  {usage}\n      {summary}")
+    say("\nFaults (twinrun stress --fault NAME)", style="bold")
+    for name, summary in FAULTS.items():
+        say(f"  {name:19} {summary}")
 
 
 def _some(scenarios: list[str]) -> str:

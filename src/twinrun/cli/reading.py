@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from twinrun.cli import console
-from twinrun.cli.flags import Margin, option
+from twinrun.cli.flags import Margin, Stress, option
 
 
 # fmt: off
@@ -16,6 +16,7 @@ def report(
     out: Annotated[Path | None, option(
         "Run", "DIR", "Default: the run's folder, or FILE-report.")] = None,
     margin: Margin = None,
+    stress: Stress = None,
     rescore: Annotated[bool, option(
         "Run", "", "Score the stored answers again. With --out, in a copy of the run.", "--rescore"
     )] = False,
@@ -32,7 +33,7 @@ def report(
         console.say(f"Scored again. Trials whose success changed: {len(changed)}.")
         for trial in changed[:20]:
             console.say(f"  {trial}")
-    opened = Run(run, margin=margin)
+    opened = Run(run, margin=margin, stress=stress)
     console.print_summary(opened.summary, opened.write_report(out))
 
 
@@ -50,6 +51,20 @@ def show(
     from twinrun.cli.showing import show_trial
 
     show_trial(run, {"scenario": scenario, "case": case, "arm": arm, "repeat": repeat}, sent=sent)
+
+
+# fmt: off
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    endpoint: Annotated[str | None, option(
+        "Options", "URL", "OTLP over HTTP. Default: OTEL_EXPORTER_OTLP_ENDPOINT.")] = None,
+    content: Annotated[bool, option("Options", "", "With prompts and replies.", "--content")] = False,
+) -> None:
+    """Send a run to an OpenTelemetry collector, as one trace for each trial."""
+    # fmt: on
+    from twinrun.traces import export_traces
+
+    console.say(f"Sent {export_traces(run, endpoint, content=content):,} spans.")
 
 
 def list_choices() -> None:

@@ -68,6 +68,32 @@ def sweep(
     _require_complete(summary, done.path)
 
 
+# fmt: off
+@taking(flags.settings)
+def stress(
+    faults: Annotated[list[str] | None, option(
+        "Work", "NAME", "Repeatable; see `twinrun list`. Default: all.", "--fault")] = None,
+    config: Config = None,
+    **given: Any,
+) -> None:
+    """See how each arm ends and recovers under faults. With no --model, replies are scripted."""
+    # fmt: on
+    from twinrun.eval.settings import with_config
+    from twinrun.report.stress import LEGEND, outcome
+    from twinrun.stressing.running import execute
+
+    with _display() as shown:
+        done = execute(with_config(given, config), faults or (), shown.start, shown.advance)
+    for name, by_fault in done.summary["scenarios"].items():
+        for fault, cells in by_fault.items():
+            console.say(f"\n{name}, {fault}", style="bold")
+            for arm, cell in cells.items():
+                console.say(f"  {arm:26} {outcome(cell)}")
+    notes = ["", LEGEND, done.summary["replies"]["text"], *filter(None, [done.summary["halted"]])]
+    console.say("\n".join([*notes, f"Report: {done.path / 'stress.html'}"]))
+    _require_complete(done.summary, done.path)
+
+
 @contextmanager
 def _display() -> Iterator[console.Display]:
     with console.Display() as display:

@@ -48,9 +48,9 @@ class Scorer:
                 re.compile(value)
             except re.error as error:
                 raise ValueError(f"{name!r} is not a regular expression: {error}") from None
-        if kind == "json":
-            if not (isinstance(value, dict) and value and set(self._scoring.fields) <= set(value)):
-                raise ValueError(f"{name!r} must be a JSON object with the fields that are scored")
+        has_fields = isinstance(value, dict) and value and set(self._scoring.fields) <= set(value)
+        if kind == "json" and not has_fields:
+            raise ValueError(f"{name!r} must be a JSON object with the fields that are scored")
         if kind in ("set", "tests") and (isinstance(value, dict) or not value):
             raise ValueError(f"{name!r} must be a list with at least one item")
         return listed_tests(value) if kind == "tests" else value

@@ -10,6 +10,7 @@ from twinrun.decisions import options, outcome, upkeep
 from twinrun.eval.arms import ARMS
 from twinrun.report import tables, words
 from twinrun.report.command import bench_command
+from twinrun.report.pages import render
 from twinrun.report.words import markdown as md
 from twinrun.store.records import Json
 
@@ -105,6 +106,7 @@ class Sections:
             "Means per trial:",
             _table(tables.figures(scenario)),
             _table(tables.value_for_money(scenario)),
+            self._under_faults(),
             md(method),
             _bullets(self.summary["caveats"]),
         )
@@ -112,6 +114,14 @@ class Sections:
     @property
     def _margin(self) -> float:
         return float(round(self.summary["margins"]["success"] * 100, 6))
+
+    def _under_faults(self) -> str:
+        """This scenario's matrix or, if the stress test lacks it, those that it has."""
+        if not (matrix := self.summary["stress"]):
+            return ""
+        own = {name: found for name, found in matrix["scenarios"].items() if name == self.name}
+        shown = matrix | {"scenarios": own or matrix["scenarios"]}
+        return f"Under injected faults. {render('matrix.md', matrix=shown).strip()}"
 
     def _bench(self, **changes: object) -> str:
         return bench_command(self.summary, scenarios=[self.name], margin=self._margin, **changes)

@@ -18,6 +18,7 @@ from twinrun.decisions.sections import Sections
 from twinrun.decisions.stamp import Stamp
 from twinrun.errors import TwinrunError
 from twinrun.eval.settings import with_section
+from twinrun.report.stress import find_matrix
 from twinrun.report.words import markdown
 from twinrun.sheets import read_text
 
@@ -33,12 +34,15 @@ def write_adr(
     title: str | None = None,
     supersedes: str | int | None = None,
     margin: float | None = None,
+    stress: str | Path | None = None,
     config: str | Path | None = None,
     **drivers: Any,
 ) -> list[Path]:
     """Writes a record and a baseline for each scenario. Drivers are named as in twinrun.toml."""
     wanted = with_section(Drivers, "drivers", drivers, Path(config) if config else None)
     results, layout = read_results(Path(run)), _template(template)
+    if results.facts["replies"]["source"] == "scripted":
+        raise TwinrunError(f"{run} has scripted replies, which decide nothing. Give a model's run.")
     if results.unfinished:
         raise TwinrunError(
             f"{results.unfinished} trials of {run} are unfinished. Resume the run first."
@@ -46,6 +50,7 @@ def write_adr(
     names = _scenarios(results, scenario, only_one=bool(title) or supersedes is not None)
     points = margin_of(results, margin)
     summary, written = summarise(results, points), []
+    summary["stress"] = find_matrix(Path(run), stress)
     place = Path(folder) if folder else log.find_folder()
     earlier = None if supersedes is None else log.Earlier.find(place, str(supersedes))
     for name in names:

@@ -7,7 +7,7 @@ import os
 import signal
 from typing import Any
 
-from twinrun.eval.pool import Serve, child_environment
+from twinrun.eval.pool import Serve, child_environment, kill_group
 from twinrun.tracebacks import without_folders
 
 KEPT_BYTES = 1024**2
@@ -18,18 +18,27 @@ class Command:
     """Stands in for a worker."""
 
     def __init__(self, line: str) -> None:
-        self._line, self.retired = line, False
+        self._line, self.retired, self.load = line, False, 1
+
+    def kill(self) -> None:
+        self.retired = True
+        kill_group(self._pid)
 
     async def run(self, spec: dict[str, Any], serve: Serve) -> dict[str, Any]:
         output, errors = bytearray(), bytearray()
+        watched, held = os.pipe()
         process = await asyncio.create_subprocess_shell(
-            self._line,
+            # A watcher ends the program's group once this pipe closes, even if twinrun is killed.
+            f"( (cat /dev/fd/{watched}; kill -9 0) >/dev/null 2>&1 & )\n{self._line}",
+            pass_fds=[watched],
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
             env=_environment(spec),
             start_new_session=True,  # so that its children can be ended with it
         )
+        os.close(watched)
+        self._pid = process.pid
         assert process.stdin and process.stdout and process.stderr
         process.stdin.write(json.dumps(spec["input"]).encode() + b"\n")
         process.stdin.close()
@@ -42,8 +51,8 @@ class Command:
             while process.returncode is None:
                 await asyncio.sleep(0.02)
         finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            kill_group(process.pid)
+            os.close(held)
             await asyncio.wait(reading, timeout=2)
             for task in reading:
                 task.cancel()

@@ -5,7 +5,8 @@ from collections import defaultdict
 from typing import Any
 
 from twinrun.eval.plan import Plan
-from twinrun.gateway.replay import request_key
+from twinrun.gateway.replay import Finder
+from twinrun.gateway.volatile import request_key
 from twinrun.gateway.source import Source, Wanted
 from twinrun.scenarios.base import Case, Judge
 from twinrun.store import TrialId
@@ -30,8 +31,8 @@ class Judging:
         self, judge: Judge, trial: TrialId, case: Case[Any, Any], answer: str
     ) -> bool:
         """Arms that give one answer to a case and repeat share one verdict."""
-        own, plan = trial._replace(arm=JUDGE_ARM), self._plan
-        self._source.store.begin(own)
+        own, plan, source = trial._replace(arm=JUDGE_ARM), self._plan, self._source
+        source.store.begin(own)
         said = ""
         for attempt in range(TRIES):
             request = {"model": judge.model or plan.model, "seed": attempt}
@@ -39,16 +40,18 @@ class Judging:
             wanted = Wanted(
                 trial=own,
                 request=request,
-                key=request_key(own, request),
+                key=request_key(own, request, source.ignore),
                 occurrence=0,
                 role=JUDGE,
-                pricing=plan.pricing_of(judge.model),
+                pricing=plan.pricing.of(judge.model or plan.model),
+                embedding=False,
                 stream=False,
                 started=0,
                 seconds_left=plan.settings.timeout,
             )
             async with self._turns[wanted.key]:
-                calls = await self._source.attempts(wanted)
+                finder = Finder(own, source.store, source.recording, source.ignore)
+                calls = await source.attempts(wanted, finder)
             if not calls:
                 raise Unjudged("replay_miss", "The recording has no verdict on this answer.")
             if not (reply := calls[-1].reply):

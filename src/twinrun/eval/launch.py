@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
+from decimal import Decimal
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 from twinrun.errors import TwinrunError
-from twinrun.store import STORE_NAME
+from twinrun.store import STORE_NAME, Store
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ def off_the_loop(work: Callable[[], T]) -> T:
 
 def require_no_foreign_results(out: Path) -> None:
     """trials.csv is a likely name for a user's own file."""
-    is_own = any((out / name).exists() for name in (STORE_NAME, "summary.json", "sweep.json"))
+    is_own = any((out / name).exists() for name in (STORE_NAME, "summary.json", "sweep.json", "stress.json"))
     if (out / "trials.csv").exists() and not is_own:
         raise TwinrunError(
             f"{out / 'trials.csv'} exists, and would be replaced. Choose another --out."
@@ -52,3 +53,17 @@ def store_errors(out: Path) -> Iterator[None]:
             f"Cannot write in {out}: {error}. Make room or mend its permissions, "
             f"then resume with --out {out}."
         ) from None
+
+
+def overall(
+    report: Callable[[int, int, Decimal], None], before: int, total: int, done: int, _: int, spent: Decimal
+) -> None:
+    """Reports one run's progress as part of several."""
+    report(before + done, total, spent)
+
+
+def spent_in(folder: Path) -> Decimal:
+    if not (folder / STORE_NAME).exists():
+        return Decimal(0)
+    with Store.reading(folder) as store:
+        return store.spent()

@@ -72,6 +72,8 @@ def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> Non
         made=earlier.get("made", made),
         recorded=recorded.get("recorded") or recorded.get("made"),
         refused_parameters=(earlier or recorded).get("refused_parameters", []),
+        scripted=recorded.get("scripted", False),
+        fault=recorded.get("fault"),
         halted=None,
     )
 

@@ -21,6 +21,8 @@ from twinrun.scenarios.base import Case
 from twinrun.store import Recording, TrialId
 
 OPENAI_URL = "https://api.openai.com/v1"
+SCRIPTED_URL = "http://127.0.0.1:0/v1"
+"""Stands for scripted replies. Nothing is sent there, and nothing can listen on port 0."""
 DEFAULT_BUDGET = Decimal(5)
 
 
@@ -37,7 +39,6 @@ class Plan:
     cases: dict[str, dict[str, Case[Any, Any]]]
     case_file: str | None
     pricing: Pricing
-    priced_at: str
     role_pricing: dict[str, dict[str, Pricing]]
     """By arm, the roles that have a model of their own."""
     reprice: bool
@@ -46,6 +47,7 @@ class Plan:
     has_recorded_limits: bool
     spent_elsewhere: Decimal = Decimal(0)
     """By other runs that share this one's budget."""
+    preflight: bool = True
 
     @cached_property
     def trials(self) -> list[TrialId]:
@@ -59,10 +61,6 @@ class Plan:
                 self.arms, key=lambda a: digest([self.settings.seed, scenario, case, repeat, a])
             )
         ]
-
-    def pricing_of(self, model: str | None) -> Pricing | None:
-        """None for the run's own model."""
-        return Pricing(model, self.priced_at) if model and model != self.model else None
 
     def sampling(self, trial: TrialId) -> dict[str, Any]:
         """What the gateway adds to each request. All arms of a case and repeat get one seed."""
@@ -118,7 +116,6 @@ def make_plan(given: Mapping[str, Any], recording: Recording | None) -> Plan:
         cases={name: choose_cases(found, settings, recording) for name, found in scenarios.items()},
         case_file=_portable(settings.cases) if settings.cases else recorded.get("case_file"),
         pricing=pricing,
-        priced_at=priced_at,
         role_pricing=role_pricing,
         reprice=reprice,
         price_label=label,

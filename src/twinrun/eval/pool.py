@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -50,6 +51,10 @@ class Worker:
         finally:
             del self._jobs[job]
 
+    def kill(self) -> None:
+        self.retired = True
+        kill_group(self._pid)
+
     async def close(self) -> None:
         for task in (self._life, *self._answering):
             task.cancel()
@@ -67,15 +72,13 @@ class Worker:
                 start_new_session=True,  # Ctrl-C is for the coordinator to handle
             )
             assert process.stdin and process.stdout
-            self._input = process.stdin
+            self._input, self._pid = process.stdin, process.pid
             try:
                 while (line := await process.stdout.readline()).endswith(b"\n"):
                     self._receive(json.loads(line))
                 await process.wait()
             finally:
-                self.retired = True
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
+                self.kill()
                 process.stdin.close()
                 await process.wait()
             errors.seek(0)
@@ -144,6 +147,12 @@ class Pool:
     async def close(self) -> None:
         for worker in self._workers:
             await worker.close()
+
+
+def kill_group(leader: int) -> None:
+    """Ends a process that leads its own session, with the children that it started."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 def child_environment() -> dict[str, str]:

@@ -16,7 +16,7 @@ from twinrun.gateway.meter import Meter
 from twinrun.sandbox import Execution, Job
 from twinrun.scenarios.base import Case, Scenario
 from twinrun.store import Answer, CodeRun, Outcome, Step
-from twinrun.trial import UNSCORED, StopReason
+from twinrun.trial import NOTE, UNSCORED, StopReason
 
 GRACE_SECONDS = 10
 """Time beyond the timeout for an arm's own work, so that a slow machine changes no result."""
@@ -36,7 +36,7 @@ class Referee:
         self._case, self._meter, self._code_runs = case, meter, code_runs
         self._scenario, self._human = scenario, human
         self._jobs: Counter[str] = Counter()
-        self._has_firm_answer = False
+        self._has_firm_answer = self.is_in_doubt = False
 
     async def watch(self, worker: Worker | Command, spec: dict[str, Any]) -> tuple[StopReason, str]:
         meter = self._meter
@@ -54,11 +54,16 @@ class Referee:
                     break
             else:
                 return running.result()["stop_reason"], running.result()["detail"]
+            # Another trial may have kept this one from running, by holding the interpreter.
+            self.is_in_doubt = worker.load > 1 or worker.retired
             worker.retired = True
             return "timeout", "The arm neither finished nor called the model."
         finally:
             running.cancel()
             await asyncio.wait([running])
+
+    def note(self, name: str) -> None:
+        self.steps.append(Step(self._meter.turns, NOTE + name, {}))
 
     async def judge(
         self, ending: tuple[StopReason, str], scoring: Executor, judging: Judging

@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import queue
+import signal
 import sys
 import threading
 import traceback
@@ -82,7 +83,7 @@ def main(modules: list[str]) -> None:
             ).start()
         else:
             channel.deliver(message)
-    os._exit(0)  # the coordinator is gone; do not wait for its trials
+    os.killpg(0, signal.SIGKILL)  # the coordinator is gone, so end its trials and their children
 
 
 if __name__ == "__main__":

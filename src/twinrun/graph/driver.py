@@ -1,6 +1,5 @@
 """Runs a graph for a trial: its step limit, checkpoints, interrupts and the trial's record."""
 
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,14 +29,13 @@ def run_graph(trial: Trial, graph: Pregel[Any, Any, Any, Any], state: Any, **con
     # LangGraph's own default limit is over ten thousand steps.
     defaults = {"recursion_limit": 10 * trial.max_turns, "max_concurrency": PARALLEL_NODES}
     settings: Any = defaults | {"configurable": {"thread_id": uuid.uuid4().hex}} | config
-    given = state
+    inputs = [state]
     chunk: Any
-    while given is not None:
-        stream, given = graph.stream(given, settings, stream_mode=["updates", "values"]), None
-        for mode, chunk in stream:
+    while inputs:
+        for mode, chunk in graph.stream(inputs.pop(), settings, stream_mode=["updates", "values"]):
             if paused := isinstance(chunk, dict) and chunk.get("__interrupt__"):
                 if mode == "updates":
-                    given = Command(resume={paused[0].id: trial.ask_human(paused[0].value)})
+                    inputs = [Command(resume={paused[0].id: trial.ask_human(paused[0].value)})]
             elif mode == "values":
                 state = chunk
             else:
@@ -52,9 +50,11 @@ def run_builder(
 ) -> StateT | None:
     """Compiles a graph as the trial's options say, and runs it. None if `steps` are too few."""
     with _checkpointer(trial, needed=interrupts) as saver:
+        # LangGraph counts the input as a step. With no input it resumes from its checkpoint.
+        config: Any = {"recursion_limit": steps + 1, "configurable": {"thread_id": "trial"}}
+        given = None if saver and saver.get_tuple(config) else start
         try:
-            # LangGraph counts the input as a step.
-            final = run_graph(trial, builder.compile(saver), start, recursion_limit=steps + 1)
+            final = run_graph(trial, builder.compile(saver), given, **config)
         except GraphRecursionError:
             return None
     return type(start).model_validate(final)  # LangGraph never validates the last node's output
@@ -65,8 +65,7 @@ def _checkpointer(trial: Trial, *, needed: bool) -> Iterator[BaseCheckpointSaver
     if trial.options["checkpoints"] == "off":
         yield InMemorySaver() if needed else None
         return
-    with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
-        with SqliteSaver.from_conn_string(str(file := Path(folder, "graph.sqlite"))) as saver:
-            yield saver
-            saved = len(list(saver.list(None)))
-        trial.note("checkpoints", count=saved, bytes=file.stat().st_size)
+    with SqliteSaver.from_conn_string(str(file := Path(trial.folder, "graph.sqlite"))) as saver:
+        yield saver
+        saved = len(list(saver.list(None)))
+    trial.note("checkpoints", count=saved, bytes=file.stat().st_size)

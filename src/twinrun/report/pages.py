@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import jinja2
 
-from twinrun.report import answer, bars, command, tables, words
+from twinrun.report import answer, bars, command, stress, tables, words
 
 
 def render(template: str, **values: object) -> str:
@@ -26,7 +26,7 @@ def environment() -> jinja2.Environment:
     )
     templates.filters |= {"md": words.markdown, "fenced": words.fenced, "sha256": _sha256}
     templates.globals |= {"answer": answer, "bars": bars, "command": command, "tables": tables}
-    templates.globals |= {"words": words, "asset": _asset}
+    templates.globals |= {"words": words, "stress": stress, "asset": _asset}
     return templates
 
 

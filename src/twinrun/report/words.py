@@ -22,7 +22,7 @@ PARTS = {
     "reply": "Output",
     "coordination": "Coordination",
 }
-DIAGNOSES = {"stall": "empty-message stall", "cut_off": "cap cut off work"}
+DIAGNOSES = {"stall": "empty-message stall", "cut_off": "cap cut off work", "malformed_json": "malformed JSON"}
 
 
 def number(metric: str, value: float | None) -> str:

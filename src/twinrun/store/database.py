@@ -111,9 +111,12 @@ class Store:
         rows = self._db.execute(f"SELECT * FROM answers WHERE trial = {_TRIAL} ORDER BY 2", trial)
         return [Answer(r["turn"], self._texts.unpack(r["text"]), _flag(r["correct"])) for r in rows]
 
-    def add_calls(self, trial: TrialId, request: Json, calls: list[Call]) -> None:
+    def add_calls(self, trial: TrialId, request: Json, calls: list[Call], replacing: int | None = None) -> int | None:
+        """Returns the last one's id, by which a later write can replace it."""
         parameters = {name: value for name, value in request.items() if name != "messages"}
+        added = None
         with self._db:
+            self._db.execute("DELETE FROM calls WHERE id = ?", (replacing,))
             history = self._texts.add_history(request["messages"])
             sent = (history, self._texts.add(json.dumps(parameters, sort_keys=True)))
             for call in calls:
@@ -124,7 +127,8 @@ class Store:
                     *(call.started, call.seconds, call.replayed),
                 )
                 insert = f"INSERT INTO calls VALUES (NULL, {_TRIAL}{', ?' * len(row)})"
-                self._db.execute(insert, (*trial, *row))
+                added = self._db.execute(insert, (*trial, *row)).lastrowid
+        return added
 
     def calls(self, trial: TrialId) -> list[Call]:
         rows = self._db.execute(f"SELECT * FROM calls WHERE trial = {_TRIAL} ORDER BY id", trial)
@@ -165,6 +169,10 @@ class Store:
     def count_calls(self, *, replayed: bool) -> int:
         query = "SELECT count(*) FROM calls WHERE replayed = ?"
         return int(self._db.execute(query, (replayed,)).fetchone()[0])
+
+    def count_unknown_calls(self) -> int:
+        query = "SELECT count(*) FROM calls WHERE usage_basis = 'unknown' AND NOT replayed"
+        return int(self._db.execute(query).fetchone()[0])
 
     def add_code_run(self, trial: TrialId, job: Job, run: CodeRun) -> None:
         with self._db:

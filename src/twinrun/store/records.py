@@ -27,7 +27,7 @@ class Usage:
     cached: int = 0
     output: int = 0
     reasoning: int = 0
-    basis: Literal["reported", "reconciled", "estimated"] = "reported"
+    basis: Literal["reported", "reconciled", "estimated", "unknown"] = "reported"
 
 
 @dataclass(frozen=True)

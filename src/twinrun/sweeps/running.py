@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.eval.human import AskPerson
+from twinrun.eval.launch import overall, spent_in
 from twinrun.eval.manifest import write_manifest
 from twinrun.eval.plan import Plan, make_plan
 from twinrun.eval.runner import OnProgress, run_plan, workers_for
@@ -36,7 +37,7 @@ async def run_passes(
 ) -> list[Path]:
     """The folders of the runs that were begun. A halted run ends the sweep."""
     folders = [plan.settings.out for plan in plans if plan.settings.out]
-    spent = {folder: _spent(folder) for folder in folders}
+    spent = {folder: spent_in(folder) for folder in folders}
     total, before = sum(len(plan.trials) for plan in plans), 0
     earlier = [recording] if recording else []
     with ExitStack() as stack:
@@ -46,10 +47,10 @@ async def run_passes(
                 source = Recording(*earlier) if earlier else None
                 with Store.writing(folder) as store:
                     write_manifest(store, plan, Recording(recording) if recording else None)
-                    report = partial(_overall, on_progress, before, total)
+                    report = partial(overall, on_progress, before, total)
                     # Only the first source's limits are known to the plan.
                     same_limits = plan.has_recorded_limits and count == 1
-                    own = replace(plan, spent_elsewhere=elsewhere, has_recorded_limits=same_limits)
+                    own = replace(plan, spent_elsewhere=elsewhere, has_recorded_limits=same_limits, preflight=count == 1)
                     await run_plan(own, pool, store, source, report, ask_person)
                     spent[folder], halted = store.spent(), store.meta()["halted"]
                 if halted:
@@ -64,14 +65,3 @@ def _arms(each: Pass, commands: dict[str, str]) -> dict[str, Any]:
     return {"arms": each.arms, "arm_commands": own}
 
 
-def _overall(
-    report: OnProgress, before: int, total: int, done: int, _: int, spent: Decimal
-) -> None:
-    report(before + done, total, spent)
-
-
-def _spent(folder: Path) -> Decimal:
-    if not (folder / STORE_NAME).exists():
-        return Decimal(0)
-    with Store.reading(folder) as store:
-        return store.spent()

@@ -1,0 +1,128 @@
+"""Takes one trial from its start to its stored outcome."""
+
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from twinrun.eval.code_runs import CodeRuns
+from twinrun.eval.commands import Command
+from twinrun.eval.human import Human, Terminal
+from twinrun.eval.judging import Judging
+from twinrun.eval.plan import Plan
+from twinrun.eval.pool import Pool, Worker, WorkerDied
+from twinrun.eval.referee import Referee
+from twinrun.eval.scoring import ScorerFailed
+from twinrun.gateway.meter import Limits, Meter
+from twinrun.gateway.provider import Attempt
+from twinrun.gateway.server import Gateway
+from twinrun.gateway.source import Halted, Send, Source, Wanted
+from twinrun.store import Store, TrialId
+from twinrun.trial import StopReason
+
+Ending = tuple[StopReason, str]
+
+
+class Saboteur(Protocol):
+    """Injects faults, for `twinrun stress`."""
+
+    async def intercept(self, wanted: Wanted, send: Send) -> Attempt: ...
+
+    def started(self, trial: TrialId, process: Worker | Command) -> None: ...
+
+    def ended(self, trial: TrialId) -> bool:
+        """Whether it killed the trial's process, so that the workflow must start again."""
+
+
+@dataclass
+class Coordinator:
+    plan: Plan
+    store: Store
+    source: Source
+    gateway: Gateway
+    pool: Pool
+    code_runs: CodeRuns
+    scoring: ThreadPoolExecutor
+    judging: Judging
+    terminal: Terminal
+    saboteur: Saboteur | None
+
+    async def run(self, trial: TrialId, *, alone: bool = False) -> bool:
+        """Whether the trial finished. One that the run cut short keeps its calls for a resume."""
+        self.store.begin(trial)
+        meter, referee = self._officials(trial)
+        keeps_state = self.plan.arms[trial.arm].options["checkpoints"] != "off"
+        with tempfile.TemporaryDirectory(prefix="twinrun-") if keeps_state else nullcontext("") as folder:
+            ending = await self._play(meter, referee, folder, alone=alone)
+            while self.saboteur and self.saboteur.ended(trial):
+                await meter.settled()
+                referee.note("restarted")
+                ending = await self._play(meter, referee, folder, alone=alone)
+        await meter.settled()
+        if meter.fault:
+            raise meter.fault
+        if meter.halted:
+            return False
+        if referee.is_in_doubt and not (alone or meter.stop):
+            # Another trial may have killed or blocked the worker. Stored replies make this free.
+            return await self.run(trial, alone=True)
+        try:
+            outcome = await referee.judge(ending, self.scoring, self.judging)
+        except ScorerFailed as failure:
+            # Halting lets the calls in flight end, so that no paid reply is lost.
+            self.source.halted = self.source.halted or f"{failure} Mend it; its replies are kept."
+            return False
+        except Halted:
+            return False
+        self.store.finish(trial, outcome, referee.steps, referee.answers)
+        return True
+
+    def _officials(self, trial: TrialId) -> tuple[Meter, Referee]:
+        plan, settings, recording = self.plan, self.plan.settings, self.source.recording
+        case = plan.cases[trial.scenario][trial.case]
+        limits = Limits(settings.max_turns, settings.max_tokens, settings.max_cost, settings.timeout)
+        recorded = recording.calls(trial) if recording else []
+        precedent = recorded * plan.has_recorded_limits + self.store.calls(trial)
+        sampling, roles = plan.sampling(trial), plan.role_pricing[trial.arm]
+        meter = Meter(trial, sampling, limits, self.source, roles, precedent, recorded)
+        terminal = self.terminal if plan.arms[trial.arm].options["person"] == "terminal" else None
+        human = Human(trial, case.input.human, terminal, recording)
+        return meter, Referee(plan.scenarios[trial.scenario], case, meter, self.code_runs, human)
+
+    async def _play(self, meter: Meter, referee: Referee, folder: str, *, alone: bool) -> Ending:
+        trial, plan = meter.trial, self.plan
+        command, is_users = plan.arms[trial.arm].command, plan.scenarios[trial.scenario].file
+        place: AbstractAsyncContextManager[Worker | Command] = (
+            nullcontext(Command(command))
+            if command
+            else self.pool.worker(plan.sources[trial.scenario] if is_users else "", alone=alone)
+        )
+        async with AsyncExitStack() as stack:
+            with meter.waiting():  # for a worker to start, which is not the arm's time
+                process = await stack.enter_async_context(place)
+            token = stack.enter_context(self.gateway.admit(meter))
+            if self.saboteur:
+                self.saboteur.started(trial, process)
+            referee.is_in_doubt = False
+            try:
+                return await referee.watch(process, self._spec(trial, token, folder))
+            except WorkerDied as death:
+                referee.is_in_doubt = True
+                return "crash", str(death)
+
+    def _spec(self, trial: TrialId, token: str, folder: str) -> dict[str, Any]:
+        plan = self.plan
+        scenario, arm = plan.scenarios[trial.scenario], plan.arms[trial.arm]
+        return {
+            "scenario": plan.sources[trial.scenario],
+            "arm": arm.name,
+            "module": arm.command or arm.module(scenario),
+            "input": plan.cases[trial.scenario][trial.case].input.model_dump(mode="json"),
+            "options": arm.given if arm.name in scenario.arms else arm.options,
+            "model": plan.model,
+            "base_url": self.gateway.base_url,
+            "api_key": token,
+            "max_turns": plan.settings.max_turns,
+            "folder": folder,
+        }

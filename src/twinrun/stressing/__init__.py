@@ -1,0 +1,1 @@
+"""`twinrun stress`: how each arm ends and recovers under injected faults."""

@@ -1,0 +1,86 @@
+"""A run that is stopped, killed or out of room loses and misreports nothing. Scripted replies."""
+
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from provider import Reply
+
+import twinrun
+
+
+@pytest.fixture
+def live(provider):
+    return f"bench math --model gpt-4o-mini --base-url {provider.url} --repeats 1 --out run"
+
+
+def start(line, **options):
+    command = [sys.executable, "-m", "twinrun", *line.split()]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, **options)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_resumes_and_pays_again_only_for_the_call_in_flight(cli, live, provider, stop):
+    in_flight = threading.Event()
+
+    def script(request):
+        if len(provider.requests) == 3:
+            in_flight.set()
+            return Reply("Late", delay=60)
+        return "Answer: 1"
+
+    provider.script, line = script, f"{live} --arm single --limit 4 --concurrency 1"
+    with start(line) as process:
+        assert in_flight.wait(120)
+        process.send_signal(stop)
+        errors = process.communicate()[1]
+    assert "Traceback" not in errors and (stop == signal.SIGKILL or "resumes" in errors)
+    assert "Partial run: 2 trials are unfinished" in cli("report run")[1]
+    status, output = cli(line)
+    assert status == 0 and len(provider.requests) == 5
+    assert "in flight when the run was stopped: 1." in output
+    trials = twinrun.Run("run").trials()
+    assert list(trials.unknown_calls) == [0, 0, 1, 0] and list(trials.turns) == [1] * 4
+    assert twinrun.bench(replay="run").trials().equals(trials)
+
+
+def test_a_full_disk_is_named_and_the_run_resumes(cli, live, provider):
+    provider.script = lambda request: f"Answer: 1 {len(provider.requests)}" + " and so on" * 2000
+    line = f"{live} --arm single --limit 12 --concurrency 1"
+    room = (600_000, resource.RLIM_INFINITY)
+    with start(line, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, room)) as process:
+        errors = process.communicate()[1]
+    assert process.returncode == 2 and "Make room" in errors and "Traceback" not in errors
+    assert 0 < len(provider.requests) < 12
+    assert cli(line)[0] == 0 and len(provider.requests) <= 12 + 1
+
+
+def test_a_killed_run_takes_its_commands_with_it(live):
+    Path("spin.sh").write_text("echo $$ > pid.new; mv pid.new pid; while :; do sleep 0.1; done")
+    Path("twinrun.toml").write_text('[arm_commands]\nspin = "sh spin.sh"')
+    with start(f"{live} --limit 1") as process:
+        while not Path("pid").exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.kill()
+    status = Path("/proc", Path("pid").read_text().strip(), "stat")
+    for _ in range(600):
+        if not status.exists() or status.read_text().split()[2] == "Z":
+            return
+        time.sleep(0.05)
+    pytest.fail("the command is still running")
+
+
+def test_the_budget_is_passed_by_no_more_than_the_calls_in_flight(bench, provider):
+    usage = {"usage": {"prompt_tokens": 1000, "completion_tokens": 1}}
+    provider.script = lambda request: Reply("Answer: 1", changes=usage, delay=0.1)
+    settings = {"price": "1000,0", "limit": 40, "concurrency": 8}  # $1 for each call
+    for budget in (Decimal("0.5"), Decimal("0.5"), Decimal("10.5")):
+        run = bench(budget=budget, **settings)
+        assert budget <= len(provider.ledger) < budget + 8 and not run.summary["complete"]
+        assert int(run.summary["spent_usd"]) == len(provider.ledger)
