@@ -3,13 +3,18 @@
 import difflib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import count
 
-from twinrun.gateway.volatile import Slot, masked, moved_slots
+from twinrun.digest import digest
+from twinrun.gateway.volatile import masked
 from twinrun.store import Call, Recording, Store, TrialId
 from twinrun.store.records import Json
 
 _TRANSPORT = ("stream", "stream_options")
+Slot = tuple[str, int]
+"""A replay key, and how often the trial had sent that request before."""
 
 
 def canonical(request: Json) -> Json:
@@ -17,6 +22,33 @@ def canonical(request: Json) -> Json:
     kept = {n: value for n, value in request.items() if value is not None and n not in _TRANSPORT}
     messages = [{n: v for n, v in m.items() if v is not None} for m in request["messages"]]
     return kept | {"messages": messages}
+
+
+def request_key(trial: TrialId, request: Json, ignore: Sequence[str] = ()) -> str:
+    """Leaves out the arm and the limits, so that set-ups with a common prefix share replies."""
+    return digest([trial.scenario, trial.case, trial.repeat, masked(request, ignore)])
+
+
+def moved_slots(run: Store | Recording, trial: TrialId, ignore: Sequence[str]) -> dict[Slot, Slot]:
+    """For each request that was stored under other patterns, or none, its slot under these."""
+    if not ignore:
+        return {}
+    sent = sorted(zip(run.calls(trial), run.requests(trial), strict=True), key=_as_sent)
+    by_key: dict[str, dict[Slot, None]] = defaultdict(dict)
+    for call, request in sent:
+        by_key[request_key(trial, request, ignore)][call.key, call.occurrence] = None
+    moved = {}
+    for key, slots in by_key.items():
+        free = (n for n in count() if (key, n) not in slots)
+        for slot in slots:
+            if slot[0] != key:
+                moved[slot] = (key, next(free))
+    return moved
+
+
+def _as_sent(pair: tuple[Call, Json]) -> tuple[float, int]:
+    """Calls are stored as they end, which for parallel ones is not the order of sending."""
+    return pair[0].started, pair[0].occurrence
 
 
 def closest_first(arm: str, candidates: list[str]) -> list[str]:

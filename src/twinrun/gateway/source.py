@@ -31,10 +31,10 @@ class Wanted:
     role: str
     pricing: Pricing | None
     """Of a model other than the run's, or of a role that has its own price."""
-    embedding: bool
     stream: bool
     started: float
     seconds_left: float
+    embedding: bool = False
 
 
 @dataclass
@@ -54,8 +54,9 @@ class Source:
     prices_used: set[str] = field(default_factory=set)
     """The model that answers may not be the one asked for, nor have its price."""
 
-    async def attempts(self, wanted: Wanted, finder: Finder) -> list[Call]:
+    async def attempts(self, wanted: Wanted, finder: Finder | None = None) -> list[Call]:
         """The attempts at a request, all of them stored. The last one counts; none is a miss."""
+        finder = finder or Finder(wanted.trial, self.store, self.recording, ())
         slot = wanted.key, wanted.occurrence
         earlier = finder.earlier(slot)
         if self._settles(earlier, wanted):
