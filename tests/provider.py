@@ -14,6 +14,8 @@ class Raw:
     status: int | None
     body: object = ""
     headers: dict = field(default_factory=dict)
+    stall: bool = False
+    """Whether the connection then stays open until the client gives up."""
 
 
 @dataclass
@@ -104,8 +106,12 @@ class Handler(BaseHTTPRequestHandler):
         if body:
             time.sleep(reply.delay)
             reply = Raw(200, events(body, request) if request.get("stream") else body)
-        if reply.status is None:
-            return
+        if reply.status is not None:
+            self.answer(reply)
+        if reply.stall:
+            self.rfile.read(1)
+
+    def answer(self, reply):
         data = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
         self.send_response(reply.status)
         for name, value in ({"Content-Length": len(data)} | reply.headers).items():
@@ -120,9 +126,11 @@ class Handler(BaseHTTPRequestHandler):
 def events(body, request):
     choice = body["choices"][0]
     text = choice["message"]["content"] or ""
+    thought = choice["message"].get("reasoning_content", "")
     deltas = [{"role": "assistant"}] + [
         {"content": text[i : i + 3]} for i in range(0, len(text), 3)
     ]
+    deltas += [{"reasoning_content": character} for character in thought]
     for index, call in enumerate(choice["message"].get("tool_calls", [])):
         opening = call | {"index": index, "function": {"name": call["function"]["name"]}}
         pieces = [
@@ -134,6 +142,6 @@ def events(body, request):
         {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
     )
     if request.get("stream_options", {}).get("include_usage"):
-        chunks.append({"choices": [], "usage": body["usage"]})
+        chunks.append({"choices": [], "usage": body.get("usage")})
     lines = [json.dumps({"id": "c1", "model": body["model"]} | chunk) for chunk in chunks]
     return ": keep-alive\n\n" + "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"])

@@ -27,7 +27,7 @@ def served(provider, program, *, out="run", replay=None, trial=TRIAL, **options)
     """Runs `program(client)` as an arm. With no provider, the replay is strict."""
     given = SimpleNamespace(
         **{"turns": 10, "tokens": None, "cost": None, "seconds": 30, "budget": None, "retries": 1}
-        | {"ignore": (), "price": None, "price_as": None, "key": KEY, "upstream": {}}
+        | {"ignore": (), "price": None, "price_as": None, "key": KEY, "rewrite": ()}
         | {"url": provider.url if provider else "http://127.0.0.1/v1"}
         | options
     )
@@ -39,7 +39,7 @@ def served(provider, program, *, out="run", replay=None, trial=TRIAL, **options)
             store = stack.enter_context(Store.writing(Path(out)))
             store.begin(trial)
             recording = replay and Recording(stack.enter_context(Store.reading(Path(replay))))
-            upstream = provider and Provider(http, given.url, given.key, **given.upstream)
+            upstream = provider and Provider(http, given.url, given.key, given.rewrite)
             pricing = Pricing("gpt-4o", given.url, given.price, given.price_as)
             source = Source(
                 store, recording, upstream, pricing, False, given.budget, given.retries, Decimal(0)

@@ -160,7 +160,6 @@ def test_usage_is_reconciled(extra, usage):
         Raw(502, "<html>Bad gateway</html>"),
         Raw(200, "<html>Sign in</html>"),
         Raw(200, {"error": {"code": 429}}),
-        Raw(200, '{"choices": [', {"Content-Length": 500}),
         Raw(None),
         stream_of({"error": {"code": 429}}),
     ],

@@ -5,9 +5,11 @@ import random
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
+from twinrun.gateway.failures import Failure
 from twinrun.gateway.prices import Pricing
 from twinrun.gateway.provider import Attempt, Provider
 from twinrun.gateway.replay import Finder
+from twinrun.gateway.throttle import Throttle
 from twinrun.gateway.usage import request_characters
 from twinrun.store import Call, Recording, Store, TrialId, Usage
 from twinrun.store.records import CallResult, Json
@@ -53,6 +55,7 @@ class Source:
     halted: str | None = None
     prices_used: set[str] = field(default_factory=set)
     """The model that answers may not be the one asked for, nor have its price."""
+    throttle: Throttle = field(default_factory=Throttle)
 
     async def attempts(self, wanted: Wanted, finder: Finder | None = None) -> list[Call]:
         """The attempts at a request, all of them stored. The last one counts; none is a miss."""
@@ -84,32 +87,35 @@ class Source:
         return _within_time(call, wanted)
 
     async def _live(self, provider: Provider, wanted: Wanted) -> list[Call]:
-        calls = []
-        for tries in range(self.retries + 1):
-            self._require_funds()
-            attempt = await (
-                provider.embed(wanted.request, seconds=wanted.seconds_left)
-                if wanted.embedding
-                else provider.send(
-                    wanted.request, stream=wanted.stream, seconds=wanted.seconds_left
-                )
-            )
-            calls.append(call := _within_time(self._metered(attempt, wanted), wanted))
-            self.store.add_calls(wanted.trial, wanted.request, [call])
-            self.spent += call.spent
-            failure = attempt.failure
-            if failure and failure.kind == "fatal":
-                self.halted = f"The provider refused the run. {failure.message}"
-                raise Halted
-            if not failure or failure.kind != "transient":
-                break
-            if tries < self.retries:
-                backoff = min(0.5 * 2**tries, 30) * random.uniform(0.5, 1)
-                asked = failure.retry_after
-                await asyncio.sleep(backoff if asked is None else asked * random.uniform(1, 1.2))
-            elif not provider.has_answered:
-                self.halted = f"The provider cannot be reached. {failure.message} Check --base-url."
-        return calls
+        calls, tries = [], 0
+        while True:
+            async with self.throttle.place() as slow_down:
+                self._require_funds()
+                attempt = await _send(provider, wanted)
+                calls.append(call := _within_time(self._metered(attempt, wanted), wanted))
+                self.store.add_calls(wanted.trial, wanted.request, [call])
+                self.spent += call.spent
+                if not (failure := attempt.failure):
+                    self.throttle.answered()
+                    return calls
+                if failure.status == 429:
+                    slow_down()
+                if failure.kind == "adapted":
+                    continue
+                if failure.kind != "transient" or tries == self.retries:
+                    self._give_up(failure, provider, wanted)
+                    return calls
+                # It keeps its place while it waits, so that no other call runs into the limit.
+                await asyncio.sleep(_pause(failure, tries))
+                tries += 1
+
+    def _give_up(self, failure: Failure, provider: Provider, wanted: Wanted) -> None:
+        if failure.kind == "fatal":
+            what = f"a call to {wanted.pricing.model}" if wanted.pricing else "the run"
+            self.halted = f"The provider refused {what}. {failure.message}"
+            raise Halted
+        if not provider.has_answered:
+            self.halted = f"The provider cannot be reached. {failure.message} Check --base-url."
 
     def _require_funds(self) -> None:
         if not self.halted and self.budget is not None and self.spent >= self.budget:
@@ -144,6 +150,18 @@ class Source:
             self.prices_used.add(str(price))
             self.store.set_meta(prices_used=sorted(self.prices_used))
         return price.cost(usage) if price else None
+
+
+async def _send(provider: Provider, wanted: Wanted) -> Attempt:
+    if wanted.embedding:
+        return await provider.embed(wanted.request, seconds=wanted.seconds_left)
+    return await provider.send(wanted.request, stream=wanted.stream, seconds=wanted.seconds_left)
+
+
+def _pause(failure: Failure, tries: int) -> float:
+    if failure.retry_after is not None:
+        return failure.retry_after * random.uniform(1, 1.2)
+    return min(0.5 * 2.0**tries, 30) * random.uniform(0.5, 1)
 
 
 def _within_time(call: Call, wanted: Wanted) -> Call:

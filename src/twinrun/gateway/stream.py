@@ -32,7 +32,7 @@ def assemble(body: str) -> Json:
             completion.setdefault("error", {"message": "the stream held a malformed event"})
     for choice in choices.values():
         if calls := choice["message"].pop("tool_calls", None):
-            choice["message"]["tool_calls"] = list(calls.values())
+            choice["message"]["tool_calls"] = calls.listed
     ended = choices and all(choice.get("finish_reason") for choice in choices.values())
     if not done and not ended:
         completion.setdefault("error", {"message": "the stream was cut"})
@@ -58,11 +58,20 @@ def as_events(completion: Json, *, include_usage: bool) -> str:
     return "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
 
 
+def as_text(content: Any) -> str | None:
+    """Some servers send a list of parts for text, or an object for a tool's arguments."""
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+    return content if content is None or isinstance(content, str) else json.dumps(content)
+
+
 def _events(body: str) -> Iterator[str]:
     lines: list[str] = []
     for line in [*re.split(r"\r\n|\r|\n", body), ""]:
         if line.startswith("data:"):
             lines.append(line[5:].strip())
+        elif line.startswith("error:"):  # older llama.cpp
+            lines.append(f'{{"error": {line[6:]}}}')
         elif not line:
             if data := "\n".join(lines).strip():
                 yield data
@@ -72,15 +81,29 @@ def _events(body: str) -> Iterator[str]:
 def _add_part(choice: Json, part: Json) -> None:
     delta = dict(part.get("delta") or {})
     for piece in delta.pop("tool_calls", None) or []:
-        calls = choice["message"].setdefault("tool_calls", {})
-        index = piece.pop("index", None)
-        if index is None:  # then a new id opens a call, and a piece without one continues the last
-            index = piece.get("id") or next(reversed(calls), 0)
-        call = calls.setdefault(index, {"function": {"arguments": _Pieces()}})
+        call = _call_for(piece, choice["message"].setdefault("tool_calls", _Calls()))
         _merge(call["function"], piece.pop("function", None) or {})
         _merge(call, piece)
     _merge(choice["message"], delta)
     _merge(choice, {name: part.get(name) for name in ("finish_reason", "error")})
+
+
+class _Calls:
+    def __init__(self) -> None:
+        self.listed: list[Json] = []
+        self.open: dict[object, Json] = {}
+
+
+def _call_for(piece: Json, calls: _Calls) -> Json:
+    index, name = piece.pop("index", None), (piece.get("function") or {}).get("name")
+    if index is None:  # then a new id opens a call, and a piece without one continues the last
+        index = piece.get("id") or next(reversed(calls.open), 0)
+    call = calls.open.get(index)
+    # Some servers give every call the index 0.
+    if call is None or (name and call.get("id") and piece.get("id") not in (None, "", call["id"])):
+        call = calls.open[index] = {"function": {"arguments": _Pieces()}}
+        calls.listed.append(call)
+    return call
 
 
 class _Pieces(list[str]):
@@ -91,8 +114,8 @@ def _merge(whole: Json, delta: Json) -> None:
     for name, value in delta.items():
         if name not in _TEXT_FIELDS:
             whole.update({name: value} if value else {})
-        elif isinstance(value, str):
-            whole.setdefault(name, _Pieces()).append(value)
+        elif (text := as_text(value)) is not None:
+            whole.setdefault(name, _Pieces()).append(text)
 
 
 def _joined(value: Any) -> Any:

@@ -1,11 +1,13 @@
 """Reads token counts from a completion, whose `usage` may be missing or at odds with itself."""
 
 import json
+from typing import Any
 
 from twinrun.store import Usage
 from twinrun.store.records import Json
 
 CHARACTERS_PER_TOKEN = 4
+CAPS = ("max_tokens", "max_completion_tokens")
 
 
 def read_usage(completion: Json, request: Json) -> Usage:
@@ -15,6 +17,7 @@ def read_usage(completion: Json, request: Json) -> Usage:
     )
     cached = count(reported, "prompt_tokens_details", "cached_tokens")
     cached = cached or count(reported, "prompt_cache_hit_tokens")
+    cached = cached or count(completion, "timings", "cache_n")  # llama.cpp
     reasoning = count(reported, "completion_tokens_details", "reasoning_tokens")
     written = _reply_characters(completion)
 
@@ -35,6 +38,18 @@ def read_usage(completion: Json, request: Json) -> Usage:
         reasoning = max(reasoning, uncounted)
     agrees = (sent, received) == as_reported and total in (0, sent + received)
     return Usage(sent, cached, received, reasoning, "reported" if agrees else "reconciled")
+
+
+def reply_cap(request: Json) -> Any:
+    return request.get("max_completion_tokens", request.get("max_tokens"))
+
+
+def exceeds_cap(request: Json, usage: Usage) -> bool:
+    """Reasoning is left out, since providers differ on whether the cap covers it."""
+    cap, replies = count(reply_cap(request)), count(request, "n") or 1
+    # Some servers count the token that ends a reply.
+    allowed = (cap + 1) * replies
+    return bool(cap) and usage.basis != "estimated" and usage.output - usage.reasoning > allowed
 
 
 def usage_for_client(usage: Usage) -> Json:
