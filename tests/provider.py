@@ -6,6 +6,13 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from twinrun.gateway.preflight import QUESTION
+
+CHECKED = {
+    "choices": [{"message": {"content": "1"}}],
+    "usage": {"prompt_tokens": 2, "completion_tokens": 1},
+}
+
 
 @dataclass
 class Raw:
@@ -54,6 +61,8 @@ class Provider:
         self.script = lambda request: "I am not sure"
         self.requests, self.keys, self.ledger = [], [], []
         self.paths, self.headers = [], []
+        self.check, self.checks = True, []
+        """While `check` holds, a run's first check is answered apart from the script and ledger."""
         self.lock = threading.Lock()
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.server.provider = self
@@ -96,6 +105,9 @@ class Handler(BaseHTTPRequestHandler):
         provider = self.server.provider
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with provider.lock:
+            if request.get("messages", [{}])[0].get("content") == QUESTION and provider.check:
+                provider.checks.append(request)
+                return self.answer(Raw(200, CHECKED | {"model": request["model"]}))
             provider.requests.append(request)
             provider.keys.append(self.headers["Authorization"])
             provider.paths.append(self.path)

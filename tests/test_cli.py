@@ -1,12 +1,10 @@
 import json
-import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
-from provider import Reply, error
+from provider import error
 
 from twinrun.eval.arms import ARMS
 from twinrun.eval.options import OPTIONS

@@ -10,7 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from provider import Reply
+from provider import Reply, error
 
 import twinrun
 
@@ -22,11 +22,15 @@ def live(provider):
 
 def start(line, **options):
     command = [sys.executable, "-m", "twinrun", *line.split()]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, **options)
+    return subprocess.Popen(
+        command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, **options
+    )
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_run_resumes_and_pays_again_only_for_the_call_in_flight(cli, live, provider, stop):
+def test_a_stopped_run_resumes_and_pays_again_only_for_the_call_in_flight(
+    cli, live, provider, stop
+):
     in_flight = threading.Event()
 
     def script(request):
@@ -84,3 +88,26 @@ def test_the_budget_is_passed_by_no_more_than_the_calls_in_flight(bench, provide
         run = bench(budget=budget, **settings)
         assert budget <= len(provider.ledger) < budget + 8 and not run.summary["complete"]
         assert int(run.summary["spent_usd"]) == len(provider.ledger)
+
+
+def test_a_wrong_key_is_found_by_one_call_and_appears_nowhere(cli, live, provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-real-0123456789")
+    provider.check, provider.script = False, lambda request: error(401, f"Bad key {key}")
+    status, output = cli(live.replace("/v1", f"/v1?key={key}"))
+    assert status == 3 and "Set OPENAI_API_KEY" in output and len(provider.requests) == 1
+    written = b"".join(file.read_bytes() for file in Path("run").rglob("*.*"))
+    assert key not in output and key.encode() not in written
+
+
+def test_the_first_check_is_shown_apart_and_made_only_when_a_call_is_due(bench, provider):
+    run = bench(price="1000,1000")
+    assert run.summary["preflight"].items() >= {"calls": 1, "tokens": 3, "cost_usd": 0.003}.items()
+    assert run.summary["spent_usd"] == pytest.approx(run.trials().cost_usd.sum() + 0.003)
+    bench(price="1000,1000")
+    bench(replay="run", out="again")
+    assert len(provider.checks) == 1
+
+
+def test_a_rewrite_and_an_ignored_cap_are_disclosed(bench):
+    caveats = " ".join(bench(rewrite="strip-names", max_reply_tokens=1).summary["caveats"])
+    assert "--rewrite strip-names" in caveats and "longer than its limit" in caveats

@@ -65,7 +65,9 @@ def test_after_a_kill_only_a_graph_with_checkpoints_pays_nothing_again(stressed)
 
 def test_a_fault_that_cannot_reach_an_arm_is_marked(stressed):
     assert stressed.summary["scenarios"]["math"]["stop-dropped"]["graph"]["fired_in"] == 0
-    line = next(s for s in (stressed.path / "stress.md").read_text().split("\n") if "stop-dropped" in s)
+    line = next(
+        s for s in (stressed.path / "stress.md").read_text().split("\n") if "stop-dropped" in s
+    )
     assert line.count("does not apply") == 2
 
 
@@ -87,7 +89,12 @@ def test_over_a_live_model_it_pays_only_for_what_it_sends(cli, provider):
     assert status == 0 and "Live: replies from gpt-4o-mini" in output
     assert len(provider.ledger) == 3 * 2
     assert cli(f"{line} --fault empty-reply --out s")[0] == 0 and len(provider.ledger) == 3 * 2
-    assert json.loads(Path("s/stress.json").read_text())["scenarios"]["math"]["empty-reply"]["single"]["fired_in"] == 2
+    assert (
+        json.loads(Path("s/stress.json").read_text())["scenarios"]["math"]["empty-reply"]["single"][
+            "fired_in"
+        ]
+        == 2
+    )
 
 
 @pytest.mark.parametrize(

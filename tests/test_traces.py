@@ -15,8 +15,12 @@ RUN = RECORDINGS / "contract-review"
 
 class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
-        sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.spans += [s for r in sent.resource_spans for c in r.scope_spans for s in c.spans]
+        sent = ExportTraceServiceRequest.FromString(
+            self.rfile.read(int(self.headers["Content-Length"]))
+        )
+        self.server.spans += [
+            s for r in sent.resource_spans for c in r.scope_spans for s in c.spans
+        ]
         self.send_response(200 if self.path == "/v1/traces" else 404)
         self.end_headers()
 
@@ -45,13 +49,17 @@ def test_each_trial_is_a_trace_with_a_span_for_each_call(receiver, cli, content)
     calls = [span for span in receiver.spans if span.parent_span_id]
     assert status == 0 and f"Sent {len(receiver.spans)} spans" in output
     assert (len(roots), len(calls)) == (len(trials), trials.calls.sum())
-    assert sum(attributes(s)["gen_ai.usage.input_tokens"] for s in calls) == trials.input_tokens.sum()
+    assert (
+        sum(attributes(s)["gen_ai.usage.input_tokens"] for s in calls) == trials.input_tokens.sum()
+    )
     for span in calls:
         root = roots[span.parent_span_id]
         assert span.name == "chat smollm2-1.7b-instruct" and span.trace_id == root.trace_id
         assert root.start_time_unix_nano <= span.start_time_unix_nano < span.end_time_unix_nano
         assert ("Clause" in str(span) or "clause" in str(span) or "risk" in str(span)) == content
-    used = {name for span in receiver.spans for name in attributes(span) if name.startswith("gen_ai")}
+    used = {
+        name for span in receiver.spans for name in attributes(span) if name.startswith("gen_ai")
+    }
     assert used <= {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
 
 

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from twinrun.scenarios.base import Case, Input, Scenario
     from twinrun.scenarios.origin import Origin
     from twinrun.stressing.running import Stress, stress
-    from twinrun.traces import export_traces
     from twinrun.sweeps.sweep import Sweep, sweep
+    from twinrun.traces import export_traces
     from twinrun.trial import Trial
 
 # fmt: off

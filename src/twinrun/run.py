@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 class Run:
     """A run folder or a CSV file of results, read once. `summary` is its summary.json."""
 
-    def __init__(self, path: str | Path, *, margin: float | None = None, stress: str | Path | None = None) -> None:
+    def __init__(
+        self, path: str | Path, *, margin: float | None = None, stress: str | Path | None = None
+    ) -> None:
         """`margin` is the difference in success, in points, that does not matter.
 
         `stress` is the folder of a stress test, whose matrix the report then shows.

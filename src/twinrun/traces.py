@@ -28,7 +28,9 @@ def export_traces(run: str | Path, endpoint: str | None = None, *, content: bool
         from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
         from opentelemetry.sdk.trace.sampling import ALWAYS_ON
     except ImportError:
-        raise TwinrunError("Traces need an extra. In twinrun's checkout: pip install '.[otel]'") from None
+        raise TwinrunError(
+            "Traces need an extra. In twinrun's checkout: pip install '.[otel]'"
+        ) from None
     if endpoint and not endpoint.startswith(("http://", "https://")):
         raise TwinrunError("--endpoint is not an address. Write it like http://127.0.0.1:4318")
     address = endpoint and endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
@@ -38,7 +40,9 @@ def export_traces(run: str | Path, endpoint: str | None = None, *, content: bool
     with open_run(Path(run)) as store:
         results = read_store(store)
         # A store keeps each trial's own clock, so all trials start together and end by now.
-        start = time.time_ns() - _nanoseconds(max((r.seconds or 0 for r in results.rows), default=0))
+        start = time.time_ns() - _nanoseconds(
+            max((r.seconds or 0 for r in results.rows), default=0)
+        )
         for row in results.rows:
             exchanges, source = read_exchanges(store, row.id), results.facts["replies"]["source"]
             _trace(provider.get_tracer("twinrun"), row, exchanges, start, source, content=content)
@@ -54,14 +58,18 @@ def export_traces(run: str | Path, endpoint: str | None = None, *, content: bool
     return sent
 
 
-def _trace(tracer: "Tracer", row: Row, exchanges: list[Exchange], start: int, source: str, *, content: bool) -> None:
+def _trace(
+    tracer: "Tracer", row: Row, exchanges: list[Exchange], start: int, source: str, *, content: bool
+) -> None:
     from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
     own = ("scenario", "case", "arm", "repeat", "success", "stop_reason", "diagnoses")
     attributes = {f"twinrun.{name}": getattr(row, name) for name in own}
     attributes |= {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": row.arm}
     attributes |= {"twinrun.replies": source, "twinrun.cost_usd": row.measure("cost_usd")}
-    root = tracer.start_span(f"invoke_workflow {row.arm}", attributes=_known(attributes), start_time=start)
+    root = tracer.start_span(
+        f"invoke_workflow {row.arm}", attributes=_known(attributes), start_time=start
+    )
     if row.stop_reason == "crash":
         root.set_status(StatusCode.ERROR)
     for exchange in exchanges:
@@ -92,10 +100,18 @@ def _attributes(exchange: Exchange, *, content: bool) -> Json:
         "error.type": None if reply else call.result,
     } | {f"gen_ai.request.{name}": exchange.request.get(name) for name in _SETTINGS}
     if usage.input:
-        found |= {"gen_ai.usage.input_tokens": usage.input, "gen_ai.usage.output_tokens": usage.output}
-        found |= {"gen_ai.usage.cache_read.input_tokens": usage.cached, "twinrun.usage": usage.basis}
+        found |= {
+            "gen_ai.usage.input_tokens": usage.input,
+            "gen_ai.usage.output_tokens": usage.output,
+        }
+        found |= {
+            "gen_ai.usage.cache_read.input_tokens": usage.cached,
+            "twinrun.usage": usage.basis,
+        }
     if content:
-        found["gen_ai.input.messages"] = json.dumps(list(map(_message, exchange.request["messages"])))
+        found["gen_ai.input.messages"] = json.dumps(
+            list(map(_message, exchange.request["messages"]))
+        )
         said = [_message(exchange.message) | {"finish_reason": reason} for reason in reasons[:1]]
         found["gen_ai.output.messages"] = json.dumps(said)
     return _known(found)

@@ -12,6 +12,8 @@ _COUNTED = {
     "tokens than the history needs, so it may have dropped messages. That flatters the longer "
     "history. Raise the server's context length.",
     "truncated_replies": "A reply was cut off at its length limit in {}. See --max-reply-tokens.",
+    "overlong_replies": "A reply was longer than its limit in {}. The provider ignores the limit, "
+    "so it does not bound what a call costs.",
     "estimated_calls": "The provider gave no token counts for a call in {}. Those are estimated "
     "at four characters a token, and figures that include them are marked ~.",
     "reconciled_calls": "The provider's token counts did not add up in {}. They were reconciled "

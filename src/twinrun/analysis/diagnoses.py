@@ -148,7 +148,9 @@ def _restart(ending: Ending) -> Iterator[Finding]:
         before = [turn.sent for turn in turns[: ending.restarts[0]]]
         again = [turn for turn in turns[len(before) :] if turn.sent in before]
         paid = sum(turn.tokens for turn in again)
-        yield Finding([len(before) + 1], f"Its process was killed, and {paid:,} tokens were paid again.")
+        yield Finding(
+            [len(before) + 1], f"Its process was killed, and {paid:,} tokens were paid again."
+        )
 
 
 def _quoting(replies: list[Said], what: str) -> Finding:

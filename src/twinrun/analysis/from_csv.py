@@ -159,6 +159,7 @@ def _facts(sheet: Sheet, rows: list[Row]) -> dict[str, Any]:
         "spent_usd": None,
         "sampling": {"text": "The file does not say which temperature and seeds were sent."},
         "warnings": [],
+        "preflight": None,
         "caveats": notes,
         "file": sheet.path.name,
         "settings": {},

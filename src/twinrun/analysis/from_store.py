@@ -17,6 +17,11 @@ from twinrun.store import Call, Store, TrialId
 from twinrun.store.records import Json
 from twinrun.trial import JUDGE_ARM
 
+_INSTEAD = {
+    "max_tokens": "it was sent as max_completion_tokens",
+    "max_completion_tokens": "it was sent as max_tokens",
+    "stream_options": "replies were asked for whole",
+}
 IN_FLIGHT = (
     "Calls in flight when the run was stopped: {}. The provider may have billed them. Their cost is "
     "unknown, and is in no figure here."
@@ -75,8 +80,13 @@ def read_store(store: Store) -> Results:
             "spent_usd": spent if price or spent else None,
             "sampling": _sampling(settings, meta["refused_parameters"]),
             "warnings": warnings(rows),
+            "preflight": _preflight(meta),
             "unknown_calls": unknown,
-            "caveats": [*_notes(meta), *[IN_FLIGHT.format(unknown)] * bool(unknown), *[judge["text"]] * bool(judge["calls"])],
+            "caveats": [
+                *_notes(meta),
+                *[IN_FLIGHT.format(unknown)] * bool(unknown),
+                *[judge["text"]] * bool(judge["calls"]),
+            ],
             "judge": judge if judge["calls"] else None,
             "date": meta["made"]["date"],
             "case_file": meta["case_file"],
@@ -100,6 +110,16 @@ def _shapes(meta: Json) -> dict[str, str]:
     return meta.get("shapes") or {name: SCENARIOS[name].shape for name in names}
 
 
+def _preflight(meta: Json) -> Json | None:
+    if not (checks := meta.get("preflights")):
+        return None
+    tokens, costs = sum(used for used, _ in checks), [cost for _, cost in checks]
+    cost = None if None in costs else sum(map(float, costs))
+    price = "" if cost is None else f" and ${cost:.6f}"
+    text = f"Checking the provider took {tokens:,} tokens{price}, apart from the arms' figures."
+    return {"calls": len(checks), "tokens": tokens, "cost_usd": cost, "text": text}
+
+
 def _judge(calls: list[Call]) -> Json:
     tokens = sum(call.usage.input + call.usage.output for call in calls)
     costs = [call.cost for call in calls if call.usage.input]
@@ -117,7 +137,10 @@ def _provenance(meta: Json, live: int, replayed: int) -> Json:
     model = meta["settings"]["model"]
     recorded = meta["recorded"]["date"] if meta["recorded"] else None
     if meta.get("scripted"):
-        source, text = "scripted", "Scripted replies: they test mechanisms, and say nothing about a model."
+        source, text = (
+            "scripted",
+            "Scripted replies: they test mechanisms, and say nothing about a model.",
+        )
     elif live and replayed:
         source = "mixed"
         text = (
@@ -171,10 +194,12 @@ def _sampling(settings: Json, refused: list[str]) -> Json:
 def _notes(meta: Json) -> list[str]:
     notes = [*filter(None, [meta["halted"]]), *meta.get("role_models", [])]
     for name in meta["refused_parameters"]:
-        instead = (
-            "it was sent as max_completion_tokens" if name == "max_tokens" else "no arm sent it"
-        )
+        instead = _INSTEAD.get(name, "no arm sent it")
         notes.append(f"The provider refused `{name}`, so from then on {instead}.")
+    for name in meta.get("rewrites", []):
+        notes.append(
+            f"With --rewrite {name}, the model did not get histories as the arms sent them."
+        )
     if meta["settings"].get("same_seed") and meta["settings"]["repeats"] > 1:
         notes.append("Repeats shared a seed, so pass^k and agreement are higher than in real use.")
     if fault := meta.get("fault"):

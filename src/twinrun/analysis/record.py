@@ -14,6 +14,7 @@ from twinrun.analysis.rows import Row, Trace
 from twinrun.analysis.tokens import cacheable_tokens, split_tokens
 from twinrun.digest import digest
 from twinrun.eval.human import HUMAN_STEP
+from twinrun.gateway.usage import exceeds_cap
 from twinrun.replies import spoken
 from twinrun.scenarios import SCENARIOS
 from twinrun.store import Answer, Outcome, Step, Store, TrialId
@@ -76,7 +77,9 @@ class Record:
     def diagnoses(self) -> dict[str, Finding]:
         answered = self.answer is not None
         restarts = [step.turn for step in self.steps if step.name == f"{NOTE}restarted"]
-        return diagnose(Ending(self.exchanges, self.outcome.stop_reason, answered, self.code_run, restarts))
+        return diagnose(
+            Ending(self.exchanges, self.outcome.stop_reason, answered, self.code_run, restarts)
+        )
 
     def row(self, expected: object, model: str, *, priced: bool, reviewed: bool) -> Row:
         outcome, turns = self.outcome, turns_of(self.exchanges)
@@ -123,6 +126,7 @@ class Record:
             reply_tokens=split["reply"],
             coordination_tokens=split["coordination"],
             unknown_calls=sum(usage.basis == "unknown" for usage in usages),
+            overlong_replies=sum(exceeds_cap(turn.request, turn.call.usage) for turn in turns),
             answer=self.answer,
             detail=outcome.detail,
             trace=self._trace(turns, priced=priced),

@@ -66,6 +66,7 @@ class Row:
     reply_tokens: int | None = None
     coordination_tokens: int | None = None
     unknown_calls: int | None = None
+    overlong_replies: int | None = None
     answer: str | None = None
     detail: str = ""
     trace: Trace | None = None

@@ -12,7 +12,14 @@ from twinrun.errors import TwinrunError
 
 BAD_INPUT = 2
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (running.new, running.bench, reading.report, reading.show, running.sweep, running.stress):
+for command in (
+    running.new,
+    running.bench,
+    reading.report,
+    reading.show,
+    running.sweep,
+    running.stress,
+):
     app.command()(command)
 for command in (deciding.adr, deciding.baseline, deciding.compare, reading.export):
     app.command()(command)

@@ -103,6 +103,8 @@ def print_summary(summary: dict[str, Any], report: Path) -> None:
         for claim, figures in answer.sentences(scenario, summary["margins"]):
             say(f"- {claim} {figures}")
     say(f"\n{summary['replies']['text']}\n{summary['price_note']}")
+    if summary["preflight"] and summary["preflight"]["tokens"]:
+        say(summary["preflight"]["text"])
     for caveat in summary["caveats"]:
         say(caveat, style="yellow")
     say(f"Report: {report}")

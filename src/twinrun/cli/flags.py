@@ -64,6 +64,8 @@ def settings(
         "Model", "RUN", "Use this run's replies. With --model, call it for the rest.")] = None,
     ignore: Annotated[list[str] | None, option(
         "Model", "REGEX", "Repeatable. Text that a replay ignores, such as a timestamp.")] = None,
+    rewrite: Annotated[list[str] | None, option(
+        "Model", "strip-names|merge-messages", "For a server that refuses a history.")] = None,
     temperature: Annotated[float | None, option("Model", "T", "Default: the provider's.")] = None,
     max_reply_tokens: Annotated[int | None, option("Model", "N", "Length of one reply.")] = None,
     price: Annotated[str | None, option(

@@ -1,10 +1,8 @@
 """Runs a program as an arm: the case on its standard input, the answer on its standard output."""
 
 import asyncio
-import contextlib
 import json
 import os
-import signal
 from typing import Any
 
 from twinrun.eval.pool import Serve, child_environment, kill_group

@@ -53,7 +53,11 @@ class Coordinator:
         self.store.begin(trial)
         meter, referee = self._officials(trial)
         keeps_state = self.plan.arms[trial.arm].options["checkpoints"] != "off"
-        with tempfile.TemporaryDirectory(prefix="twinrun-") if keeps_state else nullcontext("") as folder:
+        with (
+            tempfile.TemporaryDirectory(prefix="twinrun-")
+            if keeps_state
+            else nullcontext("") as folder
+        ):
             ending = await self._play(meter, referee, folder, alone=alone)
             while self.saboteur and self.saboteur.ended(trial):
                 await meter.settled()
@@ -81,7 +85,9 @@ class Coordinator:
     def _officials(self, trial: TrialId) -> tuple[Meter, Referee]:
         plan, settings, recording = self.plan, self.plan.settings, self.source.recording
         case = plan.cases[trial.scenario][trial.case]
-        limits = Limits(settings.max_turns, settings.max_tokens, settings.max_cost, settings.timeout)
+        limits = Limits(
+            settings.max_turns, settings.max_tokens, settings.max_cost, settings.timeout
+        )
         recorded = recording.calls(trial) if recording else []
         precedent = recorded * plan.has_recorded_limits + self.store.calls(trial)
         sampling, roles = plan.sampling(trial), plan.role_pricing[trial.arm]

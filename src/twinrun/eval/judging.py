@@ -6,8 +6,8 @@ from typing import Any
 
 from twinrun.eval.plan import Plan
 from twinrun.gateway.replay import Finder
-from twinrun.gateway.volatile import request_key
 from twinrun.gateway.source import Source, Wanted
+from twinrun.gateway.volatile import request_key
 from twinrun.scenarios.base import Case, Judge
 from twinrun.store import TrialId
 from twinrun.trial import JUDGE, JUDGE_ARM, StopReason

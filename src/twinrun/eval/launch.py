@@ -31,7 +31,9 @@ def off_the_loop(work: Callable[[], T]) -> T:
 
 def require_no_foreign_results(out: Path) -> None:
     """trials.csv is a likely name for a user's own file."""
-    is_own = any((out / name).exists() for name in (STORE_NAME, "summary.json", "sweep.json", "stress.json"))
+    is_own = any(
+        (out / name).exists() for name in (STORE_NAME, "summary.json", "sweep.json", "stress.json")
+    )
     if (out / "trials.csv").exists() and not is_own:
         raise TwinrunError(
             f"{out / 'trials.csv'} exists, and would be replaced. Choose another --out."
@@ -56,7 +58,12 @@ def store_errors(out: Path) -> Iterator[None]:
 
 
 def overall(
-    report: Callable[[int, int, Decimal], None], before: int, total: int, done: int, _: int, spent: Decimal
+    report: Callable[[int, int, Decimal], None],
+    before: int,
+    total: int,
+    done: int,
+    _: int,
+    spent: Decimal,
 ) -> None:
     """Reports one run's progress as part of several."""
     report(before + done, total, spent)

@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-from yarl import URL
-
 from twinrun.digest import digest
 from twinrun.errors import TwinrunError
 from twinrun.eval.plan import Plan
 from twinrun.eval.settings import DEFINING, INHERITED, flag, recorded_settings
+from twinrun.gateway.redaction import Redactor, public_address
 from twinrun.store import Recording, Store
 
 LIBRARIES = ("twinrun", "autogen", "langgraph", "openai", "genai-prices")
@@ -26,14 +25,16 @@ def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> Non
         ]
         for name, by_id in plan.cases.items()
     }
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
     settings = plan.settings.model_dump(
         mode="json", include={*INHERITED, "concurrency", "retries", "columns", "sheet"}
     )
     settings["arm_commands"] = {
-        n: _without_key(line) for n, line in plan.settings.arm_commands.items()
+        n: Redactor(key, plan.base_url or "").error(line)
+        for n, line in plan.settings.arm_commands.items()
     }
     settings["base_url"] = (
-        _without_secrets(plan.base_url) if plan.base_url else recorded["settings"]["base_url"]
+        public_address(plan.base_url, key) if plan.base_url else recorded["settings"]["base_url"]
     )
     digests = {
         name: {"cases": digest(listed), "prompts": digest(dict(plan.scenarios[name].prompts))}
@@ -74,6 +75,7 @@ def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> Non
         refused_parameters=(earlier or recorded).get("refused_parameters", []),
         scripted=recorded.get("scripted", False),
         fault=recorded.get("fault"),
+        rewrites=sorted({*(earlier or recorded).get("rewrites", []), *plan.settings.rewrite}),
         halted=None,
     )
 
@@ -113,16 +115,7 @@ def _edited(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return [name for name in before if before[name].get("code") != now[name].get("code")]
 
 
-def _without_key(text: str) -> str:
-    key = os.environ.get("OPENAI_API_KEY", "").strip()
-    return text.replace(key, "[redacted]") if len(key) >= 8 else text
-
-
 def _shown(value: object) -> str:
     return (
         " ".join(value) if isinstance(value, list) else "not set" if value is None else str(value)
     )
-
-
-def _without_secrets(url: str) -> str:
-    return str(URL(url).with_user(None).with_query(None)).rstrip("/")

@@ -1,29 +1,22 @@
 """The coordinator: it owns the store, the gateway and the budget, and feeds trials to workers."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager
 from decimal import Decimal
 
-import aiohttp
-
 from twinrun.eval.code_runs import CodeRuns
+from twinrun.eval.connection import Check, connected
 from twinrun.eval.coordinator import Coordinator, Saboteur
-from twinrun.eval.human import AskPerson, Human, Terminal
+from twinrun.eval.human import AskPerson, Terminal
 from twinrun.eval.judging import Judging
 from twinrun.eval.plan import Plan
-from twinrun.eval.pool import Pool, Worker, WorkerDied
-from twinrun.eval.referee import Referee
-from twinrun.eval.scoring import ScorerFailed
-from twinrun.gateway.meter import Limits, Meter
-from twinrun.gateway.provider import Provider
+from twinrun.eval.pool import Pool
 from twinrun.gateway.server import Gateway
-from twinrun.gateway.source import Halted, Source
+from twinrun.gateway.source import Source
 from twinrun.store import Recording, Store, TrialId
-from twinrun.trial import UNSCORED, StopReason
+from twinrun.trial import UNSCORED
 
 OnProgress = Callable[[int, int, Decimal], None]
 """Takes the trials done, the trials planned, and the dollars spent."""
@@ -57,16 +50,7 @@ async def run_plan(
     settings = plan.settings
     done = {t for t, end in store.outcomes().items() if end and end.stop_reason not in UNSCORED}
     async with AsyncExitStack() as stack:
-        provider = None
-        if plan.base_url:
-            http = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(sock_connect=15),
-            )
-            key = os.environ.get("OPENAI_API_KEY", "").strip()
-            provider = Provider(await stack.enter_async_context(http), plan.base_url, key)
-            provider.refused.update(store.meta()["refused_parameters"])
-            stack.callback(lambda: store.set_meta(refused_parameters=sorted(provider.refused)))
+        provider = await stack.enter_async_context(connected(plan, store))
         source = Source(
             store=store,
             recording=recording,
@@ -80,6 +64,9 @@ async def run_plan(
             spent=store.spent() + plan.spent_elsewhere,
             prices_used=set(store.meta()["prices_used"]),
         )
+        source.checked = Check(plan, source)
+        if not recording and not done.issuperset(plan.trials):
+            await source.checked()  # before the frameworks load, which takes seconds
         gateway = await stack.enter_async_context(Gateway().serving())
         scoring = ThreadPoolExecutor(settings.concurrency)
         stack.callback(scoring.shutdown, wait=False, cancel_futures=True)

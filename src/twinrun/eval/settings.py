@@ -49,9 +49,10 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     sandbox: Literal["auto", "bubblewrap", "landlock", "docker", "none"] = "auto"
     replay: Path | None = None
     ignore: tuple[str, ...] = ()
+    rewrite: tuple[Literal["strip-names", "merge-messages"], ...] = ()
     out: Path | None = None
 
-    @field_validator("scenarios", "arms", "ignore", mode="before")
+    @field_validator("scenarios", "arms", "ignore", "rewrite", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return (value,) if isinstance(value, str) else value
@@ -86,7 +87,7 @@ DEFINING = (
     *(*LIMITS, "price", "price_as"),
 )
 """Settings that give a run's rows their meaning. A resumed run may not change them."""
-INHERITED = (*DEFINING, "limit", "repeats", "margin", "ignore")
+INHERITED = (*DEFINING, "limit", "repeats", "margin", "ignore", "rewrite")
 """Settings that a replay takes from its recording."""
 
 

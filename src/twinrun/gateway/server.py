@@ -14,6 +14,7 @@ from twinrun.gateway.nesting import too_deep
 from twinrun.gateway.responses import Threads
 from twinrun.gateway.responses_in import Untranslatable, chat_request
 from twinrun.gateway.responses_out import response_events
+from twinrun.gateway.source import Withdrawn
 from twinrun.gateway.stream import as_events
 from twinrun.store.records import Json
 from twinrun.trial import ROLE_HEADER
@@ -83,6 +84,8 @@ class Gateway:
             if refusal.code == "context_overflow":
                 return _error(400, "context_length_exceeded", str(refusal))
             return _error(402, refusal.code, str(refusal))  # clients retry a 429, but not a 402
+        except Withdrawn:
+            return _error(402, "withdrawn", "This process was killed.")
         except Exception as error:
             guest.meter.fault = error
             return _error(402, "run_halted", "The gateway failed.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
@@ -16,6 +17,14 @@ from twinrun.store.records import CallResult, Json
 
 TAKES_TIME = ("reply", "embedding", "timeout")
 """Results whose seconds are the trial's. Those of a failure are the provider's."""
+Send = Callable[[], Awaitable[Attempt]]
+_LOST = Attempt(
+    0, Usage(basis="unknown"), failure=Failure("transient", "In flight when the run was stopped.")
+)
+
+
+class Withdrawn(Exception):
+    """The request's sender was killed on purpose, so it is neither sent nor answered."""
 
 
 class Halted(Exception):
@@ -56,6 +65,9 @@ class Source:
     prices_used: set[str] = field(default_factory=set)
     """The model that answers may not be the one asked for, nor have its price."""
     throttle: Throttle = field(default_factory=Throttle)
+    checked: Callable[[], Awaitable[None]] | None = None
+    """Awaited before each live call, so that the run's first check comes before them all."""
+    intercept: Callable[[Wanted, Send], Awaitable[Attempt]] | None = None
 
     async def attempts(self, wanted: Wanted, finder: Finder | None = None) -> list[Call]:
         """The attempts at a request, all of them stored. The last one counts; none is a miss."""
@@ -87,14 +99,13 @@ class Source:
         return _within_time(call, wanted)
 
     async def _live(self, provider: Provider, wanted: Wanted) -> list[Call]:
+        if self.checked:
+            await self.checked()
         calls, tries = [], 0
         while True:
             async with self.throttle.place() as slow_down:
-                self._require_funds()
-                attempt = await _send(provider, wanted)
-                calls.append(call := _within_time(self._metered(attempt, wanted), wanted))
-                self.store.add_calls(wanted.trial, wanted.request, [call])
-                self.spent += call.spent
+                attempt, call = await self._attempt(provider, wanted)
+                calls.append(call)
                 if not (failure := attempt.failure):
                     self.throttle.answered()
                     return calls
@@ -109,12 +120,29 @@ class Source:
                 await asyncio.sleep(_pause(failure, tries))
                 tries += 1
 
+    async def _attempt(self, provider: Provider, wanted: Wanted) -> tuple[Attempt, Call]:
+        self._require_funds()
+        noted = None
+
+        async def send() -> Attempt:
+            nonlocal noted
+            # If the run is killed before the reply, this note is all that is left of the call.
+            lost = replace(self._metered(_LOST, wanted), cost=None)
+            noted = self.store.add_calls(wanted.trial, wanted.request, [lost])
+            return await _send(provider, wanted)
+
+        attempt = await (self.intercept(wanted, send) if self.intercept else send())
+        call = _within_time(self._metered(attempt, wanted), wanted)
+        self.store.add_calls(wanted.trial, wanted.request, [call], replacing=noted)
+        self.spent += call.spent
+        return attempt, call
+
     def _give_up(self, failure: Failure, provider: Provider, wanted: Wanted) -> None:
         if failure.kind == "fatal":
             what = f"a call to {wanted.pricing.model}" if wanted.pricing else "the run"
             self.halted = f"The provider refused {what}. {failure.message}"
             raise Halted
-        if not provider.has_answered:
+        if failure.status is None and not provider.has_answered:
             self.halted = f"The provider cannot be reached. {failure.message} Check --base-url."
 
     def _require_funds(self) -> None:

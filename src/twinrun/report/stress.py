@@ -31,7 +31,9 @@ def find_matrix(run: Path, given: str | Path | None) -> Json | None:
             table(matrix, name)
         return matrix | {"replies": {"text": matrix["replies"]["text"]} | matrix["replies"]}
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise TwinrunError(f"{file} is not a stress matrix. Give the --out of `twinrun stress`.") from None
+        raise TwinrunError(
+            f"{file} is not a stress matrix. Give the --out of `twinrun stress`."
+        ) from None
 
 
 def table(matrix: Json, scenario: str) -> Table:
@@ -53,6 +55,8 @@ def outcome(cell: Json) -> str:
 def _cell(cell: Json) -> str:
     if not cell["fired_in"]:
         return outcome(cell)
-    fired = f"fired {words.counted(cell['injections'], 'time')} in {cell['fired_in']}/{cell['trials']}"
+    fired = (
+        f"fired {words.counted(cell['injections'], 'time')} in {cell['fired_in']}/{cell['trials']}"
+    )
     found = ", ".join(map(words.diagnosis, cell["diagnoses"]))
     return f"{outcome(cell)}\n({'; '.join(filter(None, [fired, found]))})"

@@ -22,7 +22,11 @@ PARTS = {
     "reply": "Output",
     "coordination": "Coordination",
 }
-DIAGNOSES = {"stall": "empty-message stall", "cut_off": "cap cut off work", "malformed_json": "malformed JSON"}
+DIAGNOSES = {
+    "stall": "empty-message stall",
+    "cut_off": "cap cut off work",
+    "malformed_json": "malformed JSON",
+}
 
 
 def number(metric: str, value: float | None) -> str:

@@ -111,7 +111,9 @@ class Store:
         rows = self._db.execute(f"SELECT * FROM answers WHERE trial = {_TRIAL} ORDER BY 2", trial)
         return [Answer(r["turn"], self._texts.unpack(r["text"]), _flag(r["correct"])) for r in rows]
 
-    def add_calls(self, trial: TrialId, request: Json, calls: list[Call], replacing: int | None = None) -> int | None:
+    def add_calls(
+        self, trial: TrialId, request: Json, calls: list[Call], replacing: int | None = None
+    ) -> int | None:
         """Returns the last one's id, by which a later write can replace it."""
         parameters = {name: value for name, value in request.items() if name != "messages"}
         added = None
@@ -163,8 +165,14 @@ class Store:
         ]
 
     def spent(self) -> Decimal:
-        rows = self._db.execute("SELECT spent FROM calls")
-        return sum((Decimal(spent) for (spent,) in rows), Decimal(0))
+        """All that counts against the budget."""
+        checks = [cost for _, cost in self.meta().get("preflights", []) if cost]
+        calls = (spent for (spent,) in self._db.execute("SELECT spent FROM calls"))
+        return sum(map(Decimal, [*calls, *checks]), Decimal(0))
+
+    def add_preflight(self, tokens: int, cost: Decimal | None) -> None:
+        done = [tokens, None if cost is None else str(cost)]
+        self.set_meta(preflights=[*self.meta().get("preflights", []), done])
 
     def count_calls(self, *, replayed: bool) -> int:
         query = "SELECT count(*) FROM calls WHERE replayed = ?"

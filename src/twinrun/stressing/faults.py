@@ -34,7 +34,10 @@ def is_work(text: str) -> bool:
 
 
 def _says(text: str | None, finish_reason: str = "stop", **more: object) -> Json:
-    return {"message": {"role": "assistant", "content": text, **more}, "finish_reason": finish_reason}
+    return {
+        "message": {"role": "assistant", "content": text, **more},
+        "finish_reason": finish_reason,
+    }
 
 
 def _signals(text: str) -> bool:

@@ -20,9 +20,9 @@ from twinrun.trial import COMPACTOR, JUDGE, SELECTOR
 
 SCRIPTED_SECONDS = 0.5
 _FAILURES = {
-    "rate-limits": Failure("transient", "HTTP 429: injected", retry_after=0),
-    "server-errors": Failure("transient", "HTTP 500: injected", retry_after=0),
-    "small-context": Failure("overflow", "HTTP 400: injected context_length_exceeded"),
+    "rate-limits": Failure("transient", "HTTP 429: injected", retry_after=0, status=429),
+    "server-errors": Failure("transient", "HTTP 500: injected", retry_after=0, status=500),
+    "small-context": Failure("overflow", "HTTP 400: injected context_length_exceeded", status=400),
 }
 
 
@@ -45,7 +45,11 @@ class Injector:
         if failure := self._failure(wanted, course):
             self._count(wanted.trial)
             return Attempt(0, Usage(), failure=failure)
-        if self.fault == "killed" and course.replies and (wanted.trial in self._held or not course.fired):
+        if (
+            self.fault == "killed"
+            and course.replies
+            and (wanted.trial in self._held or not course.fired)
+        ):
             await self._hold(wanted.trial)
         async with self.calls_at_once:
             attempt = self._script(wanted) if self.scripted else await send()
@@ -64,7 +68,9 @@ class Injector:
     def _course(self, wanted: Wanted) -> Course:
         trial = wanted.trial
         # The arm is left out of the seed, so that all arms meet the same faults.
-        dice = random.Random(str([self.plan.settings.seed, trial.scenario, trial.case, trial.repeat]))
+        dice = random.Random(
+            str([self.plan.settings.seed, trial.scenario, trial.case, trial.repeat])
+        )
         size = request_characters(wanted.request)
         return self._courses.setdefault(trial, Course(dice, first_request=size))
 
@@ -82,7 +88,12 @@ class Injector:
         case = self.plan.cases[trial.scenario][trial.case]
         text = scripted_reply(trial.scenario, case, wanted.role, wanted.request)
         choice = {"index": 0, "message": {"role": "assistant", "content": text}}
-        reply: Json = {"id": "", "created": 0, "object": "chat.completion", "model": self.plan.model}
+        reply: Json = {
+            "id": "",
+            "created": 0,
+            "object": "chat.completion",
+            "model": self.plan.model,
+        }
         reply["choices"] = [choice | {"finish_reason": "stop"}]
         return Attempt(SCRIPTED_SECONDS, Usage(), reply)
 
@@ -91,7 +102,9 @@ class Injector:
         reply, text = attempt.reply, text_of(attempt.reply["choices"][0]["message"])
         if self.fault == "slow-replies":
             self._count(wanted.trial)
-            attempt = replace(attempt, seconds=self.plan.settings.timeout * course.dice.uniform(0.2, 0.6))
+            attempt = replace(
+                attempt, seconds=self.plan.settings.timeout * course.dice.uniform(0.2, 0.6)
+            )
         elif self.fault in MODEL_FAULTS and wanted.role not in (SELECTOR, COMPACTOR):
             if choice := MODEL_FAULTS[self.fault][1](text, course):
                 self._count(wanted.trial)

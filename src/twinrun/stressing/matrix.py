@@ -21,7 +21,9 @@ def cell(rows: list[Row], clean: list[Row], fired: dict[str, int]) -> Json:
         "solved_when_clean": len(solvable),
         "answer_kept": sum(row.success or 0 for row in solvable),
         "cost_multiple": _multiple(hit, [twins[row.id] for row in hit]),
-        "diagnoses": dict(Counter(n for r in hit for n in (r.diagnoses or "").split()).most_common()),
+        "diagnoses": dict(
+            Counter(n for r in hit for n in (r.diagnoses or "").split()).most_common()
+        ),
     }
 
 

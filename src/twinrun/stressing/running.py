@@ -11,7 +11,14 @@ from typing import Any
 from twinrun.analysis.source import read_results
 from twinrun.errors import TwinrunError
 from twinrun.eval.arms import check_fit, parse_arm
-from twinrun.eval.launch import new_folder, off_the_loop, overall, require_no_foreign_results, spent_in, store_errors
+from twinrun.eval.launch import (
+    new_folder,
+    off_the_loop,
+    overall,
+    require_no_foreign_results,
+    spent_in,
+    store_errors,
+)
 from twinrun.eval.manifest import write_manifest
 from twinrun.eval.plan import SCRIPTED_URL, Plan, make_plan
 from twinrun.eval.runner import OnProgress, run_plan, workers_for
@@ -44,10 +51,14 @@ class Stress:
     summary: dict[str, Any]
 
 
-def stress(*scenarios: str, faults: Sequence[str] = (), config: str | Path | None = None, **settings: Any) -> Stress:
+def stress(
+    *scenarios: str, faults: Sequence[str] = (), config: str | Path | None = None, **settings: Any
+) -> Stress:
     """Does what `twinrun stress` does, with the settings of `bench`."""
     given = {"scenarios": scenarios or None} | settings
-    return off_the_loop(lambda: execute(with_config(given, Path(config) if config else None), faults))
+    return off_the_loop(
+        lambda: execute(with_config(given, Path(config) if config else None), faults)
+    )
 
 
 def execute(
@@ -62,7 +73,9 @@ def execute(
     plan, scripted = _plan(given), "model" not in given
     out = plan.settings.out or new_folder()
     if (out / STORE_NAME).exists():
-        raise TwinrunError(f"{out} holds a run. To add the matrix to its report, use --out {out / 'stress'}")
+        raise TwinrunError(
+            f"{out} holds a run. To add the matrix to its report, use --out {out / 'stress'}"
+        )
     require_no_foreign_results(out)
     choose_sandbox(plan.settings.sandbox)
     on_start(plan, out, len(plan.trials) * (1 + len(names)))
@@ -77,7 +90,11 @@ def _plan(given: Mapping[str, Any]) -> Plan:
     values = DEFAULTS | dict(given) | ({} if "model" in given else SCRIPTED)
     plan = make_plan(values, None)
     scenarios = plan.scenarios.values()
-    if "model" not in given and (plan.case_file or any(s.file for s in scenarios) or any(a.command for a in plan.arms.values())):
+    if "model" not in given and (
+        plan.case_file
+        or any(s.file for s in scenarios)
+        or any(a.command for a in plan.arms.values())
+    ):
         raise TwinrunError("Scripted replies fit only built-in cases and arms. Add --model NAME.")
     if "arms" in given or "arm_commands" in given or any(s.arms for s in scenarios):
         return plan
@@ -93,20 +110,28 @@ def _plan(given: Mapping[str, Any]) -> Plan:
     return make_plan(values | {"arms": list(filter(fits, ARMS))}, None)
 
 
-async def _run(plan: Plan, names: list[str], out: Path, on_progress: OnProgress, *, scripted: bool) -> list[str]:
+async def _run(
+    plan: Plan, names: list[str], out: Path, on_progress: OnProgress, *, scripted: bool
+) -> list[str]:
     spent = {name: spent_in(out / name) for name in names}
     calls_at_once = asyncio.Semaphore(plan.settings.concurrency)
     async with workers_for(plan) as pool:
         for count, name in enumerate(names):
             fault, changes = None if name == CLEAN else name, {"out": out / name}
-            settings = plan.settings.model_copy(update=changes | ({"concurrency": KILLED_AT_ONCE} if name == "killed" else {}))
-            own = replace(plan, settings=settings, spent_elsewhere=sum(spent.values(), -spent[name]))
+            settings = plan.settings.model_copy(
+                update=changes | ({"concurrency": KILLED_AT_ONCE} if name == "killed" else {})
+            )
+            own = replace(
+                plan, settings=settings, spent_elsewhere=sum(spent.values(), -spent[name])
+            )
             own = replace(own, preflight=not (scripted or count))
             with Store.writing(out / name) as store:
                 write_manifest(store, own, None)
                 store.set_meta(scripted=scripted, fault=fault)
                 injector = Injector(own, store, fault, scripted, calls_at_once)
-                report = partial(overall, on_progress, count * len(plan.trials), len(names) * len(plan.trials))
+                report = partial(
+                    overall, on_progress, count * len(plan.trials), len(names) * len(plan.trials)
+                )
                 await run_plan(own, pool, store, None, report, lambda question: "", injector)
                 spent[name], halted = store.spent(), store.meta()["halted"]
             if halted:
@@ -129,7 +154,8 @@ def _write(plan: Plan, faults: list[str], begun: list[str], out: Path) -> Json:
     spent = [run.facts["spent_usd"] for run in runs.values() if run.facts["spent_usd"] is not None]
     summary = {
         "format": wording.FORMAT,
-        "complete": sum(row.success is not None for row in rows) == len(plan.trials) * (1 + len(faults)),
+        "complete": sum(row.success is not None for row in rows)
+        == len(plan.trials) * (1 + len(faults)),
         "halted": halted,
         "replies": runs[CLEAN].facts["replies"],
         "spent_usd": sum(spent) if spent else None,

@@ -45,7 +45,9 @@ def right_work(scenario: str, case: Case[Any, Any], request: Json) -> str:
             return json.dumps(boundary_tests(truth))
         case "contract-review":
             listed = re.findall(r"Clause (\d+):", text_of(request["messages"][1]))
-            return "\n".join(f"{n}. {'high' if int(n) in truth else 'low'}" for n in dict.fromkeys(listed))
+            return "\n".join(
+                f"{n}. {'high' if int(n) in truth else 'low'}" for n in dict.fromkeys(listed)
+            )
     last = text_of(request["messages"][-1])
     late = zip(case.input.messages[-len(truth) :], truth, strict=True)
     return "\n".join(f"It is {number}." for asked, number in late if asked in last) or "Good."

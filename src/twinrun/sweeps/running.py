@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from twinrun.eval.manifest import write_manifest
 from twinrun.eval.plan import Plan, make_plan
 from twinrun.eval.runner import OnProgress, run_plan, workers_for
 from twinrun.eval.settings import validate
-from twinrun.store import STORE_NAME, Recording, Store
+from twinrun.store import Recording, Store
 from twinrun.sweeps.grid import Pass
 
 
@@ -50,7 +49,12 @@ async def run_passes(
                     report = partial(overall, on_progress, before, total)
                     # Only the first source's limits are known to the plan.
                     same_limits = plan.has_recorded_limits and count == 1
-                    own = replace(plan, spent_elsewhere=elsewhere, has_recorded_limits=same_limits, preflight=count == 1)
+                    own = replace(
+                        plan,
+                        spent_elsewhere=elsewhere,
+                        has_recorded_limits=same_limits,
+                        preflight=count == 1,
+                    )
                     await run_plan(own, pool, store, source, report, ask_person)
                     spent[folder], halted = store.spent(), store.meta()["halted"]
                 if halted:
@@ -63,5 +67,3 @@ async def run_passes(
 def _arms(each: Pass, commands: dict[str, str]) -> dict[str, Any]:
     own = {name: line for name, line in commands.items() if name in each.arms}
     return {"arms": each.arms, "arm_commands": own}
-
-
