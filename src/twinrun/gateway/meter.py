@@ -10,9 +10,10 @@ from decimal import Decimal
 
 from twinrun.gateway import embeddings
 from twinrun.gateway.prices import Pricing
-from twinrun.gateway.replay import Finder, canonical, explain_miss, request_key
+from twinrun.gateway.replay import Finder, canonical, explain_miss
 from twinrun.gateway.source import TAKES_TIME, Halted, Source, Wanted
 from twinrun.gateway.usage import usage_for_client
+from twinrun.gateway.volatile import request_key
 from twinrun.store import Call, TrialId, Usage
 from twinrun.store.records import Json
 from twinrun.trial import StopReason

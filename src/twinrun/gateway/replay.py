@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
 
-from twinrun.digest import digest
-from twinrun.gateway.volatile import masked
+from twinrun.gateway.volatile import masked, request_key
 from twinrun.store import Call, Recording, Store, TrialId
 from twinrun.store.records import Json
 
@@ -22,11 +21,6 @@ def canonical(request: Json) -> Json:
     kept = {n: value for n, value in request.items() if value is not None and n not in _TRANSPORT}
     messages = [{n: v for n, v in m.items() if v is not None} for m in request["messages"]]
     return kept | {"messages": messages}
-
-
-def request_key(trial: TrialId, request: Json, ignore: Sequence[str] = ()) -> str:
-    """Leaves out the arm and the limits, so that set-ups with a common prefix share replies."""
-    return digest([trial.scenario, trial.case, trial.repeat, masked(request, ignore)])
 
 
 def moved_slots(run: Store | Recording, trial: TrialId, ignore: Sequence[str]) -> dict[Slot, Slot]:

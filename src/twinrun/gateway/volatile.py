@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from twinrun.digest import digest
+from twinrun.store import TrialId
 from twinrun.store.records import Json
 
 MASK = "[ignored]"
@@ -13,6 +15,11 @@ def masked(request: Json, ignore: Sequence[str]) -> Json:
     if not ignore:
         return request
     return {n: value if n == "model" else _mask(value, ignore) for n, value in request.items()}
+
+
+def request_key(trial: TrialId, request: Json, ignore: Sequence[str] = ()) -> str:
+    """Leaves out the arm and the limits, so that set-ups with a common prefix share replies."""
+    return digest([trial.scenario, trial.case, trial.repeat, masked(request, ignore)])
 
 
 def _mask(value: Any, ignore: Sequence[str]) -> Any:
