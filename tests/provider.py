@@ -107,7 +107,8 @@ class Handler(BaseHTTPRequestHandler):
         with provider.lock:
             if request.get("messages", [{}])[0].get("content") == QUESTION and provider.check:
                 provider.checks.append(request)
-                return self.answer(Raw(200, CHECKED | {"model": request["model"]}))
+                self.answer(Raw(200, CHECKED | {"model": request["model"]}))
+                return
             provider.requests.append(request)
             provider.keys.append(self.headers["Authorization"])
             provider.paths.append(self.path)

@@ -23,8 +23,8 @@ _INSTEAD = {
     "stream_options": "replies were asked for whole",
 }
 IN_FLIGHT = (
-    "Calls in flight when the run was stopped: {}. The provider may have billed them. Their cost is "
-    "unknown, and is in no figure here."
+    "Calls in flight when the run was stopped: {}. The provider may have billed them. Their cost "
+    "is unknown, and is in no figure here."
 )
 
 

@@ -58,7 +58,8 @@ def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
     endpoint: Annotated[str | None, option(
         "Options", "URL", "OTLP over HTTP. Default: OTEL_EXPORTER_OTLP_ENDPOINT.")] = None,
-    content: Annotated[bool, option("Options", "", "With prompts and replies.", "--content")] = False,
+    content: Annotated[bool, option(
+        "Options", "", "Add prompts and replies.", "--content")] = False,
 ) -> None:
     """Send a run to an OpenTelemetry collector, as one trace for each trial."""
     # fmt: on

@@ -92,6 +92,8 @@ def _changes(
     ]
     if settings["repeats"] < before["repeats"]:
         changes.append(f"--repeats was {before['repeats']} and can only grow")
+    if dropped := set(before["ignore"]) - set(settings["ignore"]):
+        changes.append(f"--ignore {min(dropped)} is left out")
     if changes:
         return changes
     for name, listed in cases.items():

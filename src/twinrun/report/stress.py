@@ -12,8 +12,8 @@ from twinrun.store.records import Json
 FORMAT = 1
 NAME = "stress.json"
 LEGEND = (
-    "Each cell gives what ended the trials in which the fault fired, how many of those solved without "
-    "it are still solved, and their cost as a multiple of the cost without it."
+    "Each cell gives what ended the trials in which the fault fired, how many of those solved "
+    "without it are still solved, and their cost as a multiple of the cost without it."
 )
 
 

@@ -105,15 +105,19 @@ class Injector:
             attempt = replace(
                 attempt, seconds=self.plan.settings.timeout * course.dice.uniform(0.2, 0.6)
             )
-        elif self.fault in MODEL_FAULTS and wanted.role not in (SELECTOR, COMPACTOR):
-            if choice := MODEL_FAULTS[self.fault][1](text, course):
-                self._count(wanted.trial)
-                reply = reply | {"choices": [choice | {"index": 0}]}
+        elif choice := self._replacement(text, wanted, course):
+            self._count(wanted.trial)
+            reply = reply | {"choices": [choice | {"index": 0}]}
         course.replies += 1
         course.has_worked |= is_work(text) or wanted.role == self._last_word(wanted.trial)
         # A live call keeps the tokens that were billed, whatever became of its text.
         usage = read_usage(reply, wanted.request) if self.scripted else attempt.usage
         return replace(attempt, reply=reply, usage=usage)
+
+    def _replacement(self, text: str, wanted: Wanted, course: Course) -> Json | None:
+        if self.fault not in MODEL_FAULTS or wanted.role in (SELECTOR, COMPACTOR):
+            return None
+        return MODEL_FAULTS[self.fault][1](text, course)
 
     def _last_word(self, trial: TrialId) -> str:
         """The role whose reply is the work even if it is plain prose."""
