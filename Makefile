@@ -8,7 +8,7 @@ bench: $(READY)
 	$(BIN)/twinrun bench $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

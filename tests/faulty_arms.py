@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import threading
 from pathlib import Path
 
 from langgraph.graph import START, StateGraph
@@ -34,8 +33,6 @@ def run(scenario, trial):
     if fault == "spins":
         Path(os.environ["CHILD_FILE"]).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
         re.match("(a|aa)+$", "a" * 99 + "b")  # which holds the interpreter, and so its neighbours
-    if fault == "hangs":
-        threading.Event().wait()
     if fault == "exits":
         os._exit(9)
     graph.add_node("a", (lambda state: {"count": "many"}) if fault == "bad state" else speak)

@@ -7,10 +7,12 @@ from conftest import code
 from provider import Provider
 
 import twinrun
-from twinrun.scenarios import SCENARIOS, requirements
+from twinrun.replies import spoken
+from twinrun.scenarios import SCENARIOS
 from twinrun.scenarios.code_repair import built_in_tasks
 from twinrun.scenarios.contract_review import PROMPTS as CONTRACT
 from twinrun.store import Store, TrialId
+from twinrun.stressing.script import boundary_tests
 
 
 def first_case(name):
@@ -35,18 +37,6 @@ def role_of(request):
         if system.startswith(opening):
             return role
     return "author"
-
-
-def boundary_tests(spec):
-    """Right tests on both sides of each boundary."""
-    correct = requirements.implementations(spec)[0]
-    if spec["kind"] == "login":
-        tries = [(ok, spec["lock"] + step) for ok in (True, False) for step in (-1, 0)]
-        inputs = [{"password_ok": ok, "failed_attempts": n} for ok, n in tries]
-        return [given | {"status": correct(given)} for given in inputs]
-    values = [spec["low"] - 1, spec["low"]]
-    values += [spec["high"], spec["high"] + 1] if spec["high"] else []
-    return [{spec["field"]: n, "valid": correct({spec["field"]: n})} for n in values]
 
 
 def work(name, case, request, right):
@@ -85,7 +75,7 @@ def player(name, case, right=True):
         if role != "author":
             return "Noted."
         asked_to_stop = (
-            "TERMINATE" in request["messages"][-1]["content"] and name != "contract-review"
+            "TERMINATE" in spoken(request["messages"][-1]["content"]) and name != "contract-review"
         )
         return "TERMINATE" if asked_to_stop else work(name, case, request, right)
 

@@ -54,7 +54,9 @@ def test_tokens_and_cost_equal_the_providers_ledger(bench, provider):
     }
     assert {name: sum(Decimal(row[name]) for row in csv_rows()) for name in expected} == expected
     assert cached and expected["turns"] < len(provider.ledger) < expected["calls"]
-    assert run.summary["spent_usd"] == float(expected["cost_usd"])
+    assert run.summary["spent_usd"] - run.summary["preflight"]["cost_usd"] == pytest.approx(
+        float(expected["cost_usd"])
+    )
     assert len({request["seed"] for request in provider.requests}) == 6
 
 
@@ -120,7 +122,7 @@ def test_a_wrong_address_stops_the_run_and_leaves_its_folder_usable(bench):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
         failed = bench(base_url=url, limit=5, retries=0, concurrency=1)
-    assert failed.summary["trials"]["unfinished"] == 4
+    assert failed.summary["trials"]["unfinished"] == 5
     assert any("Check --base-url" in note for note in failed.summary["caveats"])
     assert bench().summary["complete"]
 
@@ -178,6 +180,7 @@ def test_silent_truncation_and_estimates_are_disclosed(bench, provider):
     assert [note[:17] for note in run.summary["caveats"]] == [
         "Silent truncation",
         "The provider gave",
+        "Fewer than 10 cas",
     ]
 
 

@@ -79,7 +79,7 @@ def test_bad_input_exits_2_with_its_cause_and_writes_nothing(cli, line, message)
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ("limt = 3", "'limt' is not a setting"),
+        ("limt = 3", "limt is not a setting"),
         ("limit = ", "not valid TOML"),
         ("format = 2", "Upgrade"),
     ],

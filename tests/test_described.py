@@ -192,7 +192,11 @@ def test_a_judge_is_blind_metered_apart_and_replayed(judged, provider):
     assert list(run.trials().success) == [1, 1, 0, 0] and list(run.trials().calls) == [1] * 4
     assert len(asked) == run.summary["judge"]["calls"] == 2  # one for each distinct answer
     assert "single" not in json.dumps(asked) and "writer" not in json.dumps(asked)
-    apart = run.summary["spent_usd"] - run.trials().cost_usd.sum()
+    apart = (
+        run.summary["spent_usd"]
+        - run.trials().cost_usd.sum()
+        - run.summary["preflight"]["cost_usd"]
+    )
     assert run.summary["judge"]["cost_usd"] == pytest.approx(apart)
     assert twinrun.bench(replay="run").trials().equals(run.trials()) and len(provider.requests) == 6
 

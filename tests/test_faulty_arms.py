@@ -10,7 +10,6 @@ from twinrun.eval.arms import Arm
 
 KEY = "sk-real-0123456789"
 ENDINGS = {
-    "hangs": (1, 1, "timeout"),
     "sound": (1, 2, "finished"),
     "no call": (0, 0, "finished"),
     "never stops": (1, 4, "turn_limit"),
@@ -21,7 +20,7 @@ ENDINGS = {
 }
 
 
-def run_faults(folder, faults):
+def run_faults(folder, faults, timeout=60):
     provider, rows = Provider(), [{"id": f, "question": f, "answer": 42} for f in faults]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path(__file__).parent))
@@ -29,7 +28,8 @@ def run_faults(folder, faults):
         patch.setenv("LANGSMITH_PROJECT", "mine")
         patch.setenv("COPY_OF_KEY", f"Bearer {KEY}")
         patch.setattr(Arm, "module", lambda *_: "faulty_arms")
-        patch.setattr(referee, "GRACE_SECONDS", 5)
+        patch.setattr(referee, "GRACE_SECONDS", 4)
+        patch.setenv("CHILD_FILE", str(folder / "child"))
         run = twinrun.bench(
             "math",
             cases=write_lines(folder / "cases.jsonl", rows),
@@ -38,7 +38,7 @@ def run_faults(folder, faults):
             arms="single",
             repeats=1,
             max_turns=4,
-            timeout=5,
+            timeout=timeout,
             concurrency=2,
             out=folder / "run",
         )
@@ -73,3 +73,11 @@ def test_a_trial_that_kills_its_worker_takes_no_other_with_it(tmp_path):
     assert dict(trials.stop_reason) == {"exits": "crash", "sound": "finished"}
     assert "status 9" in trials.detail["exits"]
     assert len(provider.requests) == trials.calls.sum() == 3
+
+
+def test_an_arm_that_spins_is_ended_with_its_child_and_blocks_no_other(tmp_path):
+    trials, provider = run_faults(tmp_path, ["spins", "circles"], timeout=1)
+    assert dict(trials.stop_reason) == {"spins": "timeout", "circles": "turn_limit"}
+    assert list(trials.success) == [1, 1] and len(provider.requests) == trials.calls.sum()
+    child = Path("/proc", (tmp_path / "child").read_text(), "stat")
+    assert not child.exists() or child.read_text().split()[2] == "Z"

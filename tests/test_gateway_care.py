@@ -30,6 +30,11 @@ def check(url, seconds=10):
     return asyncio.run(run())
 
 
+@pytest.fixture(autouse=True)
+def the_script_answers_the_preflight(provider):
+    provider.check = False
+
+
 def test_the_preflight_learns_what_is_refused_and_gives_its_cost(provider):
     refusals = [error(400, f"Unsupported: {name}") for name in ("max_tokens", "temperature")]
     provider.script = in_order(Raw(None), *refusals, "1 2 3")

@@ -4,7 +4,6 @@ import json
 
 import pytest
 from conftest import write_lines
-from suite import boundary_tests
 from test_scenarios import PUBLIC_DATA, needs_public_data
 
 from twinrun import TwinrunError
@@ -15,6 +14,7 @@ from twinrun.scenarios.files import read_cases
 from twinrun.scenarios.spend_data import Payments
 from twinrun.scenarios.spend_report import read_report
 from twinrun.scenarios.test_design import read_tests
+from twinrun.stressing.script import boundary_tests
 
 PAYMENTS = Payments(csv="vendor,amount\nAsh,4\nAsh Ltd,3\nBo 2,2\nTotal Oil,1\n")
 THREE = ["ash", "ash ltd", "bo 2"]

@@ -6,15 +6,16 @@ import re
 
 import pytest
 from provider import Provider, Reply
-from suite import boundary_tests, player, role_of, text_of
+from suite import player, role_of, text_of
 
 import twinrun
 from twinrun.eval.arms import ARMS, ONLY_FOR
 from twinrun.eval.plan import make_plan
 from twinrun.scenarios import SCENARIOS
 from twinrun.store import Store, TrialId
+from twinrun.stressing.script import boundary_tests
 
-CASES = 3  # one of each level
+CASES, REPEATS = 3, 5  # a case of each level
 COURTESIES = ["Thanks!", "You're welcome!", "Glad it helped!", "Any time!", "Take care!"]
 call_ids = itertools.count()
 
@@ -70,6 +71,14 @@ LOOPS = [(n, a) for n, a in PAIRS if n not in ("tutoring", "contract-review") an
 each_pair = pytest.mark.parametrize(("name", "arm"), PAIRS)
 
 
+def situation(plan, name, case, repeat):
+    """Right, wrong and empty replies meet every case. The other situations share the rest."""
+    names, place = list(SITUATIONS), list(plan.cases[name]).index(case)
+    return (
+        names[repeat - 1] if repeat <= 3 else names[3 + (repeat * CASES + place) % len(names[3:])]
+    )
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     """A run for each set of arms. The seed that a request carries tells its case and situation."""
@@ -82,17 +91,19 @@ def runs(tmp_path_factory):
         settings = {"scenarios": names, "arms": arms, "model": "scripted", "base_url": provider.url}
         settings |= {
             "limit": CASES,
-            "repeats": len(SITUATIONS),
+            "repeats": REPEATS,
             "out": tmp_path_factory.mktemp("run"),
         }
         plan = make_plan(settings, None)
         for trial in plan.trials:
-            make = list(SITUATIONS.values())[trial.repeat - 1]
+            make = SITUATIONS[situation(plan, trial.scenario, trial.case, trial.repeat)]
             case = plan.cases[trial.scenario][trial.case]
             scripts[plan.sampling(trial)["seed"]] = make(trial.scenario, case)
         run = twinrun.bench(**settings)
         trials = run.trials()
-        trials["situation"] = trials["repeat"].map(dict(enumerate(SITUATIONS, 1)))
+        trials["situation"] = [
+            situation(plan, t.scenario, t.case, t.repeat) for t in trials.itertuples()
+        ]
         found |= dict.fromkeys(names, (run, trials))
     provider.close()
     return found
@@ -103,7 +114,7 @@ def rows(runs, name, arm, *situations):
     chosen = trials[
         (trials.scenario == name) & (trials.arm == arm) & trials.situation.isin(situations)
     ]
-    assert len(chosen) == CASES * len(situations)
+    assert set(chosen.situation) == set(situations)
     assert "crash" not in set(chosen.stop_reason), max(chosen.detail)
     return chosen
 

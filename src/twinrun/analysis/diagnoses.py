@@ -9,7 +9,7 @@ from typing import NamedTuple
 from twinrun.analysis.exchanges import Exchange, turns_of
 from twinrun.analysis.rows import LIMITS
 from twinrun.analysis.said import Said
-from twinrun.replies import STOP_WORD
+from twinrun.replies import APPROVAL, STOP_WORD
 
 _FAILURE = re.compile(r"execution failed|^Traceback|^\w*Error\b|\btests? failed\b", re.I | re.M)
 _ASKS_FOR_STOP = re.compile(rf"\b(?i:say|reply|respond|write|word)\b[^.\n]{{0,40}}{STOP_WORD}")
@@ -86,7 +86,9 @@ def _clarification_loop(ending: Ending) -> Iterator[Finding]:
 
 def _missed_stop_word(ending: Ending) -> Iterator[Finding]:
     for reply in ending.replies:
-        if reply.tries_to_stop and not reply.work and ending.replies[-1].follows(reply):
+        # An approval may end only an inner loop, so it is missed if that role must speak again.
+        later = (r for r in ending.replies if r.role == reply.role or APPROVAL not in reply.text)
+        if reply.tries_to_stop and not reply.work and any(r.follows(reply) for r in later):
             yield Finding([reply.turn], f"The trial went on after {reply.last_words}")
     if next(_courtesy_loop(ending), None):
         return  # which says the same, and more

@@ -80,7 +80,9 @@ class Said:
     def repeats(self, earlier: "Said") -> bool:
         """For two replies of the same substance: whether that is a fault."""
         by_chance = not self.work and len(self.text) < CHANCE_CHARACTERS
-        same_question = self.prompt == earlier.prompt
+        same_question = self.prompt == earlier.prompt or (
+            self.text.startswith(("[", "{")) and self.exchange.sent[:2] == earlier.exchange.sent[:2]
+        )
         return bool(self.text) and self.follows(earlier) and (same_question or not by_chance)
 
     @property
@@ -123,8 +125,8 @@ class Said:
 
     @property
     def names_stop_word(self) -> bool:
-        """Even in passing or in its reasoning, which is enough for a careless stop rule."""
-        return STOP_WORD in self.exchange.reply
+        """Even in passing, which is enough for a careless stop rule."""
+        return STOP_WORD in self.text
 
     @cached_property
     def tries_to_stop(self) -> bool:

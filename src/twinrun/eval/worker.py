@@ -1,5 +1,6 @@
 """A worker process. It runs trials on threads, and talks to the coordinator in JSON lines."""
 
+import gc
 import importlib
 import json
 import os
@@ -72,8 +73,11 @@ def main(modules: list[str]) -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
+    gc.disable()  # the frameworks make many objects as they load, and free few
     for module in modules:
         importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
     channel.send({"ready": True})
     for line in requests:
         message = json.loads(line)
