@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: bench test lint local-model pins
+.PHONY: bench test lint study local-model pins
 
 bench: $(READY)
 	$(BIN)/twinrun bench $(ARGS)
@@ -15,6 +15,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+study: $(READY)
+	$(BIN)/python reports/build.py
 
 local-model: $(READY)
 	$(BIN)/python -m pip install --quiet "huggingface-hub>=1,<3" "gguf>=0.19,<1"

@@ -72,7 +72,8 @@ def test_a_miss_shows_the_difference_and_calls_no_model(bench, provider):
     assert (
         list(missed.trials().stop_reason) == ["replay_miss"] and missed.trials().success.isna()[0]
     )
-    assert "-temperature: 0.5\n+temperature: 0.9" in missed.summary["caveats"][0]
+    assert "--temperature was 0.5 and is now 0.9" in missed.summary["caveats"][0]
+    assert "-temperature: 0.5\n+temperature: 0.9" in missed.summary["caveats"][1]
     assert len(provider.requests) == 1 and not missed.summary["complete"]
 
 

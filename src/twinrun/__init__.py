@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from twinrun.conversational.adapter import autogen_config, record_chat
     from twinrun.custom.loading import load_scenario
     from twinrun.decisions.writing import write_adr
+    from twinrun.forecast import dry_run
     from twinrun.gate.comparison import Comparison, compare, write_baseline
     from twinrun.graph.driver import run_graph
+    from twinrun.merging import merge
     from twinrun.run import Run
     from twinrun.sandbox import Job, RunCode
     from twinrun.scenarios.base import Case, Input, Scenario
@@ -29,8 +31,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Case", "Comparison", "Input", "Job", "Origin", "Run", "RunCode", "Scenario", "Stress", "Sweep",
     "Trial", "TwinrunError", "ask", "async_openai_client", "autogen_config", "bench", "compare",
-    "export_traces", "load_scenario", "openai_client", "record_chat", "run_graph", "stress",
-    "sweep", "write_adr", "write_baseline",
+    "dry_run", "export_traces", "load_scenario", "merge", "openai_client", "record_chat",
+    "run_graph", "stress", "sweep", "write_adr", "write_baseline",
 ]
 # fmt: on
 _HOMES = {
@@ -41,6 +43,8 @@ _HOMES = {
     "decisions.writing": ("write_adr",),
     "gate.comparison": ("Comparison", "compare", "write_baseline"),
     "graph.driver": ("run_graph",),
+    "forecast": ("dry_run",),
+    "merging": ("merge",),
     "run": ("Run",),
     "sandbox": ("Job", "RunCode"),
     "scenarios.base": ("Case", "Input", "Scenario"),

@@ -16,6 +16,7 @@ from twinrun.eval.settings import with_config
 from twinrun.eval.shipped import recording_path
 from twinrun.run import Run
 from twinrun.sandbox import choose_sandbox
+from twinrun.sequential import stages
 from twinrun.store import STORE_NAME, Recording, Store
 
 
@@ -44,7 +45,8 @@ def execute(
 
         async def run_trials(store: Store) -> None:
             async with workers_for(plan) as pool:
-                await run_plan(plan, pool, store, recording, on_progress, ask_person)
+                for stage in stages(plan, store):
+                    await run_plan(stage, pool, store, recording, on_progress, ask_person)
 
         with store_errors(out), Store.writing(out) as store:
             write_manifest(store, plan, recording)

@@ -7,7 +7,7 @@ from itertools import combinations
 
 from twinrun.analysis import stats
 from twinrun.analysis.pairing import Evidence, evidence
-from twinrun.analysis.rows import Results
+from twinrun.analysis.rows import Results, Row
 from twinrun.store.records import Json
 
 COMPARED = ("success", "turns", "tokens", "cost_usd", "seconds")
@@ -32,9 +32,9 @@ def compare_arms(results: Results, margin: float) -> dict[str, list[Json]]:
     tests, successes = [], []
     for name, arms in results.grouped().items():
         for a, b in combinations(arms, 2):
-            pair = {}
+            pair, rows = {}, _planned_for_both(arms[a], arms[b], results)
             for metric in COMPARED:
-                shown = evidence(metric, arms[a], arms[b], equal_repeats=results.equal_repeats)
+                shown = evidence(metric, *rows, equal_repeats=results.equal_repeats)
                 entry = {"a": a, "b": b, "metric": metric, **asdict(shown.seen.estimate)}
                 entry |= {"verdict": "undecided", "cases": shown.seen.cases}
                 scaled = margin if metric == "success" else math.log1p(RATIO_MARGIN)
@@ -52,8 +52,8 @@ def compare_arms(results: Results, margin: float) -> dict[str, list[Json]]:
             if price and pair["success"].entry["value"] is not None:
                 pair["success"].entry["cheaper"] = "a" if (value_of(price) or 0) < 1 else "b"
                 successes.append(pair["success"])
-    _give_verdicts(tests)
-    _test_the_cheaper_arm(successes)
+    _give_verdicts(tests, stats.ALPHA / results.looks)
+    _test_the_cheaper_arm(successes, stats.ALPHA / results.looks)
     return found
 
 
@@ -67,7 +67,15 @@ def price_of(pair: dict[str, Json]) -> Json | None:
     return next((pair[m] for m in ("cost_usd", "tokens") if value_of(pair[m]) is not None), None)
 
 
-def _give_verdicts(tests: list[_Test]) -> None:
+def _planned_for_both(a: list[Row], b: list[Row], results: Results) -> tuple[list[Row], list[Row]]:
+    """Cases that an arm was spared, once it was settled, are not lost trials."""
+    if results.looks == 1:
+        return a, b
+    shared = {row.case for row in a} & {row.case for row in b}
+    return [row for row in a if row.case in shared], [row for row in b if row.case in shared]
+
+
+def _give_verdicts(tests: list[_Test], alpha: float) -> None:
     def different(test: _Test, shown: Evidence) -> float:
         return shown.different()
 
@@ -75,7 +83,10 @@ def _give_verdicts(tests: list[_Test]) -> None:
         return shown.within(test.margin)
 
     for test, differs, matches in zip(
-        tests, _corrected(tests, different), _corrected(tests, equivalent), strict=True
+        tests,
+        _corrected(tests, different, alpha),
+        _corrected(tests, equivalent, alpha),
+        strict=True,
     ):
         entry = test.entry
         if differs.holds:
@@ -91,12 +102,12 @@ def _give_verdicts(tests: list[_Test]) -> None:
             entry["more_cases_to_differ"], entry["more_cases_to_match"] = sizes
 
 
-def _test_the_cheaper_arm(successes: list[_Test]) -> None:
+def _test_the_cheaper_arm(successes: list[_Test], alpha: float) -> None:
     def no_worse(test: _Test, shown: Evidence) -> float:
         is_a = test.entry["cheaper"] == "a"
         return shown.above(-test.margin) if is_a else shown.below(test.margin)
 
-    for test, result in zip(successes, _corrected(successes, no_worse), strict=True):
+    for test, result in zip(successes, _corrected(successes, no_worse, alpha), strict=True):
         implied = test.entry["verdict"] in ("equivalent", test.entry["cheaper"])
         test.entry["cheaper_is_no_worse"] = result.holds or implied
         if not (result.holds or implied):
@@ -117,10 +128,12 @@ class _Corrected:
         return self.test.evidence.more_cases(lambda e: self.p_value(self.test, e) <= self.level)
 
 
-def _corrected(tests: list[_Test], p_value: PValue) -> list[_Corrected]:
-    holding = stats.holm([p_value(test, test.evidence) for test in tests])
-    seeming = stats.holm([p_value(test, Evidence(test.evidence.seen)) for test in tests])
-    level = stats.ALPHA / max(1, holding.count(False))
+def _corrected(tests: list[_Test], p_value: PValue, alpha: float) -> list[_Corrected]:
+    holding = stats.holm([p_value(test, test.evidence) for test in tests], alpha=alpha)
+    seeming = stats.holm(
+        [p_value(test, Evidence(test.evidence.seen)) for test in tests], alpha=alpha
+    )
+    level = alpha / max(1, holding.count(False))
     return [
         _Corrected(test, p_value, holds, seems and not holds, level)
         for test, holds, seems in zip(tests, holding, seeming, strict=True)

@@ -111,6 +111,8 @@ class Results:
     """Why these seconds cannot be compared, if they cannot."""
     equal_repeats: bool = True
     """Whether every arm was to run every repeat, so that a missing row is a lost trial."""
+    looks: int = 1
+    """How often the run could look at its verdicts and stop. Each look gets a share of the 5%."""
 
     @classmethod
     def of(cls, rows: list[Row], **others: Any) -> "Results":

@@ -13,15 +13,9 @@ from twinrun.errors import TwinrunError
 BAD_INPUT = 2
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
-    running.new,
-    running.bench,
-    reading.report,
-    reading.show,
-    running.sweep,
-    running.stress,
+    *(running.new, running.bench, reading.report, reading.show, running.sweep, running.stress),
+    *(deciding.adr, deciding.baseline, deciding.compare, running.merge, reading.export),
 ):
-    app.command()(command)
-for command in (deciding.adr, deciding.baseline, deciding.compare, reading.export):
     app.command()(command)
 app.command("list")(reading.list_choices)
 

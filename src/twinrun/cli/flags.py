@@ -52,6 +52,10 @@ def settings(
     sheet: Annotated[str | None, option("Work", "NAME", "Of a workbook of cases.")] = None,
     limit: Annotated[int | None, option(
         "Work", "N", "Cases per scenario. Default: 20, or all of a file.")] = None,
+    shard: Annotated[str | None, option("Work", "I/N", "Every Nth case, from the Ith.")] = None,
+    until_decided: Annotated[bool | None, option(
+        "Work", "", "Stop each comparison once it is settled.", "--until-decided/--all-cases"
+    )] = None,
     repeats: Annotated[int | None, option("Work", "K", "Trials per case. Default: 3.")] = None,
     seed: Annotated[int | None, option("Work", "S", "For cases and sampling. Default: 0.")] = None,
     same_seed: Annotated[bool | None, option(

@@ -27,11 +27,22 @@ def new(
 
 
 @taking(flags.settings)
-def bench(config: Config = None, **given: Any) -> None:
+def bench(
+    dry_run: Annotated[
+        bool, option("Run", "", "Show the trials and their worst cost; call nothing.", "--dry-run")
+    ] = False,
+    config: Config = None,
+    **given: Any,
+) -> None:
     """Run the arms on the same cases. With no --model, replay the shipped recording."""
     from twinrun.api import execute
     from twinrun.eval.settings import with_config
 
+    if dry_run:
+        from twinrun.forecast import forecast, sentences
+
+        console.say("\n".join(sentences(forecast(with_config(given, config)))))
+        return
     with _display() as shown:
         run = execute(with_config(given, config), shown.start, shown.advance, shown.ask)
     console.print_summary(run.summary, run.path / "report.html")
@@ -92,6 +103,18 @@ def stress(
     notes = ["", LEGEND, done.summary["replies"]["text"], *filter(None, [done.summary["halted"]])]
     console.say("\n".join([*notes, f"Report: {done.path / 'stress.html'}"]))
     _require_complete(done.summary, done.path)
+
+
+def merge(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The shards' folders.")],
+    out: Annotated[Path, option("Run", "DIR", "A new folder.")],
+) -> None:
+    """Join the shards of a run."""
+    from twinrun import merging
+
+    run = merging.merge(*runs, out=out)
+    console.print_summary(run.summary, run.path / "report.html")
+    _require_complete(run.summary, run.path)
 
 
 @contextmanager

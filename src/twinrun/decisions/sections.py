@@ -143,6 +143,11 @@ class Sections:
         more = outcome.more_cases(choice)
         total = choice.scenario["cases"] + (more or 3 * choice.scenario["cases"])
         step = f"Next, run about {total:,} cases, which would decide it if these figures hold."
+        if not choice.qualified and not more:
+            return (
+                "On its estimate, each option falls short of a driver. Next, improve the workflow "
+                "or relax that driver: more cases would probably only confirm it."
+            )
         if not more:
             step = "Next, run more cases. These figures do not say how many would decide it."
         return _joined(step, words.fenced(self._bench(limit=total)) if settings else "")

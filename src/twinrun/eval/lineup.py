@@ -76,19 +76,28 @@ def choose_cases(
 ) -> dict[str, Case[Any, Any]]:
     limit, recorded = settings.limit, recording.meta() if recording else {}
     stored = recording.cases(scenario.name) if recording else []
+    before = recorded.get("settings", {})
+    was_shard = before.get("shard")
     own_file = scenario.folder / scenario.case_file if scenario.case_file else None
     if stored and not settings.cases and recorded["case_file"]:
         cases = _restored(scenario, stored)
+        if was_shard:
+            return {case.id: case for case in cases[:limit]}
     elif file := settings.cases or own_file:
         headers = settings.columns if settings.cases else {**scenario.headers, **settings.columns}
         cases = _guarded(scenario, lambda: read_cases(scenario, file, headers, settings.sheet))
     elif settings.columns or settings.sheet:
         raise TwinrunError("--column and --sheet are for a file of cases. Add --cases FILE.")
-    elif stored and recorded["settings"]["seed"] == settings.seed and (limit or 0) <= len(stored):
+    elif (
+        stored and not was_shard and before["seed"] == settings.seed and (limit or 0) <= len(stored)
+    ):
         cases = _restored(scenario, stored)
     else:
         cases = _guarded(scenario, lambda: scenario.cases(limit or DEFAULT_CASES, settings.seed))
-    return {case.id: case for case in cases[:limit]}
+    first, every = map(int, (settings.shard or "1/1").split("/"))
+    if len(cases[:limit]) < every:
+        raise TwinrunError(f"{scenario.name} has fewer cases than shards. Use fewer shards.")
+    return {case.id: case for case in cases[:limit][first - 1 :: every]}
 
 
 def _restored(scenario: Scenario[Any, Any], stored: list[Any]) -> list[Case[Any, Any]]:

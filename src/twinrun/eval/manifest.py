@@ -13,6 +13,7 @@ from twinrun.eval.settings import DEFINING, INHERITED, flag, recorded_settings
 from twinrun.gateway.redaction import Redactor, public_address
 from twinrun.store import Recording, Store
 
+LOOKS = (16, 24, 36, 54, 80, 120, 200, 400, 1000, 3000)
 LIBRARIES = ("twinrun", "autogen", "langgraph", "openai", "genai-prices")
 
 
@@ -76,8 +77,20 @@ def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> Non
         scripted=recorded.get("scripted", False),
         fault=recorded.get("fault"),
         rewrites=sorted({*(earlier or recorded).get("rewrites", []), *plan.settings.rewrite}),
+        looks=len(looks(max(map(len, cases.values())))) if plan.settings.until_decided else 1,
+        unlike_recording=_differences(recorded_settings(recorded), settings) if recorded else [],
         halted=None,
     )
+
+
+def _differences(
+    before: dict[str, Any], now: dict[str, Any], names: tuple[str, ...] = INHERITED
+) -> list[str]:
+    return [
+        f"{flag(name)} was {_shown(before[name])} and is now {_shown(now[name])}"
+        for name in names
+        if before[name] != now[name]
+    ]
 
 
 def _changes(
@@ -85,13 +98,12 @@ def _changes(
 ) -> list[str]:
     earlier = store.meta()
     before = recorded_settings(earlier)
-    changes = [
-        f"{flag(name)} was {_shown(before[name])} and is now {_shown(settings[name])}"
-        for name in (*DEFINING, "base_url", "arm_commands")
-        if before[name] != settings[name]
-    ]
+    changes = _differences(before, settings, (*DEFINING, "base_url", "arm_commands"))
     if settings["repeats"] < before["repeats"]:
         changes.append(f"--repeats was {before['repeats']} and can only grow")
+    if before["until_decided"]:  # its level of significance depends on the size that was planned
+        sizes = (name for name in ("limit", "repeats") if before[name] != settings[name])
+        changes += [f"{flag(name)} cannot change under --until-decided" for name in sizes]
     if dropped := set(before["ignore"]) - set(settings["ignore"]):
         changes.append(f"--ignore {min(dropped)} is left out")
     if changes:
@@ -103,6 +115,11 @@ def _changes(
         if lost := [case[0] for case in store.cases(name) if digest(case) not in planned]:
             changes.append(f"case {lost[0]} of {name} has changed or is left out")
     return changes
+
+
+def looks(cases: int) -> list[int]:
+    """After how many cases `--until-decided` looks at the verdicts."""
+    return [*(size for size in LOOKS if size < cases), cases]
 
 
 def _code_digest(plan: Plan, name: str) -> dict[str, str]:

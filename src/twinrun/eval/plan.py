@@ -48,6 +48,8 @@ class Plan:
     spent_elsewhere: Decimal = Decimal(0)
     """By other runs that share this one's budget."""
     preflight: bool = True
+    only: frozenset[TrialId] | None = None
+    """The trials to run now, if not all."""
 
     @cached_property
     def trials(self) -> list[TrialId]:
@@ -72,7 +74,9 @@ class Plan:
         return {"model": self.model, "seed": seed} | given
 
 
-def make_plan(given: Mapping[str, Any], recording: Recording | None) -> Plan:
+def make_plan(
+    given: Mapping[str, Any], recording: Recording | None, *, needs_key: bool = True
+) -> Plan:
     recorded = recording.meta() if recording else {}
     if recording and not recorded:
         raise TwinrunError("The run in --replay recorded nothing. Give another, or --model NAME.")
@@ -82,7 +86,11 @@ def make_plan(given: Mapping[str, Any], recording: Recording | None) -> Plan:
     arms = choose_arms(settings, scenarios, before.get("arm_commands", {}))
     settings = settings.model_copy(update={"arms": tuple(arms), "scenarios": tuple(scenarios)})
     assert settings.model
-    base_url = _base_url(settings, before) if "model" in given else None
+    if settings.until_decided and (settings.shard or len(arms) < 2):
+        raise TwinrunError(
+            "--until-decided needs two arms or more, and all cases: drop it, or --shard."
+        )
+    base_url = _base_url(settings, before, needs_key=needs_key) if "model" in given else None
     priced_at = base_url or before.get("base_url") or OPENAI_URL
     pricing = Pricing(settings.model, priced_at, settings.price, settings.price_as)
     reprice = any(getattr(settings, n) != before.get(n) for n in ("model", "price", "price_as"))
@@ -150,7 +158,7 @@ def _inherited(given: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[st
     return {name: recorded[name] for name in INHERITED if name in recorded and name not in dropped}
 
 
-def _base_url(settings: Settings, recorded: Mapping[str, Any]) -> str:
+def _base_url(settings: Settings, recorded: Mapping[str, Any], *, needs_key: bool) -> str:
     url = settings.base_url or os.environ.get("OPENAI_BASE_URL")
     if not url and recorded.get("model") == settings.model:
         url = recorded.get("base_url")
@@ -165,7 +173,7 @@ def _base_url(settings: Settings, recorded: Mapping[str, Any]) -> str:
     if not valid:
         raise TwinrunError("--base-url is not an address. Write it like http://127.0.0.1:11434/v1")
     key = os.environ.get("OPENAI_API_KEY", "").strip()
-    if url == OPENAI_URL and not key:
+    if needs_key and url == OPENAI_URL and not key:
         raise TwinrunError("OPENAI_API_KEY is not set. Set it, or give --base-url for another API.")
     if not (key.isascii() and key.isprintable()):
         raise TwinrunError("OPENAI_API_KEY holds a character that no key has. Copy it again.")

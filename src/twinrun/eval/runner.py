@@ -49,6 +49,7 @@ async def run_plan(
 ) -> None:
     settings = plan.settings
     done = {t for t, end in store.outcomes().items() if end and end.stop_reason not in UNSCORED}
+    due = [t for t in plan.trials if t not in done and (plan.only is None or t in plan.only)]
     async with AsyncExitStack() as stack:
         provider = await stack.enter_async_context(connected(plan, store))
         source = Source(
@@ -65,7 +66,7 @@ async def run_plan(
             prices_used=set(store.meta()["prices_used"]),
         )
         source.checked = Check(plan, source)
-        if not recording and not done.issuperset(plan.trials):
+        if not recording and due:
             await source.checked()  # before the frameworks load, which takes seconds
         gateway = await stack.enter_async_context(Gateway().serving())
         scoring = ThreadPoolExecutor(settings.concurrency)
@@ -91,7 +92,7 @@ async def run_plan(
                 on_progress(len(done), len(plan.trials), source.spent)
 
         on_progress(len(done), len(plan.trials), source.spent)
-        waiting = iter([trial for trial in plan.trials if trial not in done])
+        waiting = iter(due)
         lanes = [asyncio.create_task(take_trials(waiting)) for _ in range(settings.concurrency)]
         try:
             await asyncio.gather(*lanes)

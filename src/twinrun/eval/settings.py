@@ -31,6 +31,8 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     columns: dict[str, str] = {}
     sheet: str | None = None
     limit: Count | None = None
+    shard: str | None = None
+    until_decided: bool = False
     repeats: Count = 3
     seed: int = 0
     same_seed: bool = False
@@ -70,6 +72,14 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
             raise ValueError("Write each as NAME=VALUE, with a name of its own")
         return named
 
+    @field_validator("shard")
+    @classmethod
+    def _one_of_several(cls, shard: str | None) -> str | None:
+        parts = re.fullmatch(r"([1-9]\d{0,5})/([1-9]\d{0,5})", shard or "1/1")
+        if not parts or int(parts[1]) > int(parts[2]):
+            raise ValueError("Write it like 2/5, counting from 1")
+        return shard
+
     @field_validator("ignore")
     @classmethod
     def _patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
@@ -84,7 +94,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 LIMITS = ("max_turns", "max_tokens", "max_cost", "timeout")
 DEFINING = (
     *("scenarios", "arms", "model", "seed", "same_seed", "temperature", "max_reply_tokens"),
-    *(*LIMITS, "price", "price_as"),
+    *(*LIMITS, "price", "price_as", "shard", "until_decided"),
 )
 """Settings that give a run's rows their meaning. A resumed run may not change them."""
 INHERITED = (*DEFINING, "limit", "repeats", "margin", "ignore", "rewrite")
@@ -93,6 +103,12 @@ INHERITED = (*DEFINING, "limit", "repeats", "margin", "ignore", "rewrite")
 
 def validate(values: Mapping[str, Any], file: Path | None = None) -> Settings:
     return checked(Settings, values, _namer(file))
+
+
+def refuse_partial_plans(given: Mapping[str, Any]) -> None:
+    for name in ("shard", "until_decided"):
+        if given.get(name):
+            raise TwinrunError(f"{flag(name)} is for `twinrun bench` alone. Leave it out.")
 
 
 def recorded_settings(meta: Mapping[str, Any]) -> dict[str, Any]:

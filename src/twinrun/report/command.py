@@ -18,6 +18,7 @@ def bench_command(summary: Json, **changes: object) -> str:
     ]
     given["cases"], commands = summary["case_file"], given["arm_commands"]
     given["arms"] = [arm for arm in given["arms"] if arm not in commands]
+    defaults |= {"repeats": None, "max_turns": None}  # twinrun.toml often has others
     if commands or summary["own_arms"]:
         defaults["arms"] = None  # they change what the default is
     for name in ("arm_commands", *INHERITED[1:], "base_url", *_LOCAL):

@@ -202,6 +202,23 @@ class Store:
             for arm, purpose, packed, seconds in rows
         }
 
+    def copy_trial(self, trial: TrialId, outcome: Outcome | None, into: "Store") -> None:
+        into.begin(trial)
+        for call, request in zip(self.calls(trial), self.requests(trial), strict=True):
+            into.add_calls(trial, request, [call])
+        for row in self._db.execute(f"SELECT * FROM code_runs WHERE trial = {_TRIAL}", trial):
+            job, execution = (self._texts.unpack(row[name]) for name in ("job", "execution"))
+            run = CodeRun(
+                row["key"],
+                row["occurrence"],
+                row["purpose"],
+                Execution(**execution),
+                row["seconds"],
+            )
+            into.add_code_run(trial, Job(**job), run)
+        if outcome:
+            into.finish(trial, outcome, self.steps(trial), self.answers(trial))
+
     def code_sent(self, trial: TrialId) -> list[str]:
         """The programs that the arm itself had run."""
         query = f"SELECT job FROM code_runs WHERE trial = {_TRIAL} AND purpose = 'arm'"

@@ -22,7 +22,7 @@ from twinrun.eval.launch import (
 from twinrun.eval.manifest import write_manifest
 from twinrun.eval.plan import SCRIPTED_URL, Plan, make_plan
 from twinrun.eval.runner import OnProgress, run_plan, workers_for
-from twinrun.eval.settings import with_config
+from twinrun.eval.settings import refuse_partial_plans, with_config
 from twinrun.report import stress as wording
 from twinrun.report.pages import render
 from twinrun.report.sheet import write_trials
@@ -87,6 +87,7 @@ def execute(
 def _plan(given: Mapping[str, Any]) -> Plan:
     if "replay" in given:
         raise TwinrunError("A fault changes the requests, so stress cannot replay. Drop --replay.")
+    refuse_partial_plans(given)
     values = DEFAULTS | dict(given) | ({} if "model" in given else SCRIPTED)
     plan = make_plan(values, None)
     scenarios = plan.scenarios.values()

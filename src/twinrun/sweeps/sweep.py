@@ -17,7 +17,7 @@ from twinrun.eval.human import AskPerson
 from twinrun.eval.launch import new_folder, off_the_loop, require_no_foreign_results, store_errors
 from twinrun.eval.plan import Plan, make_plan
 from twinrun.eval.runner import OnProgress
-from twinrun.eval.settings import with_config, with_section
+from twinrun.eval.settings import refuse_partial_plans, with_config, with_section
 from twinrun.eval.shipped import recording_path
 from twinrun.sandbox import choose_sandbox
 from twinrun.store import STORE_NAME, Recording, Store
@@ -57,6 +57,7 @@ def execute(
 ) -> Sweep:
     bars = with_section(Drivers, "drivers", {n: values.get(n) for n in Bars.model_fields}, config)
     given = with_config({n: v for n, v in values.items() if n not in Bars.model_fields}, config)
+    refuse_partial_plans(given)
     axes = read_axes([vary] if isinstance(vary, str) else vary)
     given |= {"model": axes["model"][0]} if "model" in axes else {}
     with ExitStack() as stack:

@@ -1,0 +1,153 @@
+"""Builds the study in this folder from the shipped recordings. No model is called."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+
+import twinrun
+from twinrun.analysis import stats
+from twinrun.analysis.determinism import equal_pairs
+from twinrun.eval.shipped import RECORDINGS
+from twinrun.report import words
+
+HERE = Path(__file__).parent
+MAIN = "`math` and `code-repair`, 16 cases x 2 each"
+UNGUARDED = "`math`, 4 cases to ten turns"
+TEAMS = ("code-review", "sales-analysis", "contract-review", "test-design")
+Finding = tuple[str, str, str, str]
+"""The claim, its status, the figures, and the recording."""
+
+
+def status(low: float, high: float, bound: float = 0) -> str:
+    return "supported" if low > bound else "contradicted" if high < bound else "undecided"
+
+
+def gap(a, b) -> tuple[str, str]:
+    """Whether a is above b, paired by case."""
+    found = stats.difference(list(a), list(b[a.index])).estimate
+    return status(found.low, found.high), words.contrast(asdict(found) | {"metric": "success"})
+
+
+def by_case(trials, arm: str):
+    return trials[trials.arm == arm].groupby(["scenario", "case"])
+
+
+def cost(main: twinrun.Run) -> Iterator[Finding]:
+    for name, scenario in main.summary["scenarios"].items():
+        pair = {
+            c["metric"]: c
+            for c in scenario["comparisons"]
+            if (c["a"], c["b"]) == ("conversation", "graph")
+        }
+        found = {"b": "supported", "undecided": "undecided"}.get(
+            pair["cost_usd"]["verdict"], "contradicted"
+        )
+        figures = "The graph's cost is {}, its tokens {}, and its success {}.".format(
+            *(words.contrast(pair[m], flipped=True) for m in ("cost_usd", "tokens", "success"))
+        )
+        yield f"Graphs cost less: `{name}`", found, figures, "16 cases x 2"
+
+
+def repeatability(trials) -> Finding:
+    graph, chat = (
+        by_case(trials, arm).success.agg(lambda s: equal_pairs(list(s)))
+        for arm in ("graph", "conversation")
+    )
+    found, figure = gap(graph, chat)
+    figures = (
+        f"Repeats have the same outcome in {graph.mean():.0%} against {chat.mean():.0%}: {figure}."
+    )
+    return "Graphs are more repeatable", found, figures, MAIN
+
+
+def growth(unguarded: twinrun.Run) -> Finding:
+    calls = unguarded.calls().query("arm.str.contains('never')")
+    calls = calls.assign(tokens=calls.input_tokens + calls.output_tokens)
+    ten, five = (list(calls[calls.turn <= n].groupby("case").tokens.sum()) for n in (10, 5))
+    power, low, high = map(math.log2, asdict(stats.ratio(ten, five).estimate).values())
+    found = "contradicted" if not low <= 2 <= high else "supported" if low > 1 else "undecided"
+    figures = (
+        f"From 5 turns to 10, tokens grow with the power {power:.2f} ({low:.2f} to {high:.2f}). "
+        "These late messages are short; longer ones, or more turns, bring it nearer to 2."
+    )
+    return "A conversation's cost grows with the square of its turns", found, figures, UNGUARDED
+
+
+def stopping(unguarded: twinrun.Run) -> Iterator[Finding]:
+    """Four cases give no rate, so these are claims about what can happen."""
+    trials = unguarded.trials()
+    for claim, human, runs_on in (
+        ("An unguarded pair does not stop", "never", True),
+        ('`human_input_mode="TERMINATE"` makes it stop', "terminate", False),
+    ):
+        own = trials[trials.arm.str.endswith(human)]
+        asked = own.interventions.sum()
+        capped = int((own.stop_reason == "turn_limit").sum())
+        found = (
+            "undecided"
+            if 0 < capped < len(own)
+            else "supported"
+            if bool(capped) == runs_on
+            else "contradicted"
+        )
+        figures = f"{capped} of {len(own)} ran to the cap. A human was asked {asked} times."
+        yield claim, found, figures, UNGUARDED
+
+
+def reply_cap(scratch: Path) -> Finding:
+    arms = ["conversation", "conversation:reply_cap=1"]
+    run = twinrun.bench(arms=arms, out=scratch / "cap")
+    assert run.summary["complete"]
+    found, figure = gap(*(by_case(run.trials(), arm).success.mean().astype(float) for arm in arms))
+    return (
+        "A low reply cap loses answers",
+        found,
+        f"With no cap, against a cap of 1: success {figure}.",
+        MAIN,
+    )
+
+
+def teams() -> Finding:
+    trials = pd.concat(twinrun.Run(RECORDINGS / name).trials() for name in TEAMS)
+    chat, single = (
+        by_case(trials, arm).success.mean().astype(float) for arm in ("conversation", "single")
+    )
+    found, figure = gap(chat, single)
+    figures = (
+        f"The conversation solves {chat.mean():.0%}, and one call {single.mean():.0%}: {figure}."
+    )
+    return (
+        "Several agents beat one call",
+        found,
+        figures,
+        f"{', '.join(f'`{n}`' for n in TEAMS)}, 4 cases each",
+    )
+
+
+def build(scratch: Path) -> None:
+    stress = twinrun.stress(out=scratch / "stress").path
+    sweep = twinrun.sweep(arms=["conversation", "graph"], out=scratch / "sweep").path
+    main = twinrun.Run(RECORDINGS / "main", stress=stress)
+    main.write_report(scratch / "report")
+    for file in (
+        scratch / "report" / "report.html",
+        stress / "stress.md",
+        *sweep.glob("sweep.md"),
+        *sweep.glob("*.png"),
+    ):
+        shutil.copy(file, HERE)
+    unguarded = twinrun.Run(RECORDINGS / "unguarded")
+    findings = [*cost(main), repeatability(main.trials()), growth(unguarded), *stopping(unguarded)]
+    rows = "\n".join(f"| {' | '.join(row)} |" for row in [*findings, reply_cap(scratch), teams()])
+    page = (HERE / "findings.txt").read_text(encoding="utf-8").replace("$FINDINGS", rows)
+    (HERE / "README.md").write_text(page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        build(Path(folder))
