@@ -49,7 +49,7 @@ COMMAND = f"{shlex.quote(sys.executable)} agent.py"
 @pytest.fixture
 def run_faults(bench, provider):
     Path("agent.py").write_text(PROGRAM)
-    provider.script = lambda request: "Answer: 42"
+    provider.script = lambda request: "<think>The answer is 7.</think>42"
 
     def run(*faults, **settings):
         rows = [{"id": fault, "question": fault, "answer": 42} for fault in faults]

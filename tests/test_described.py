@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from conftest import code, write_lines
-from provider import Provider, error
+from provider import Provider, Reply, error
 from suite import text_of
 
 import twinrun
@@ -31,8 +31,13 @@ def described(scorer='kind = "exact"', body=ONE_ROLE, file="mine.toml", head='ta
         ('kind = "exact"\nextract = "Team: (\\\\w+)"', "b", ["Team: a? No. Team: b"], ["b"]),
         ('kind = "numeric"', "1234.5", ["So 2 * 617.25 = $1,234.50"], ["1234.51", "None"]),
         ('kind = "numeric"\ntolerance = 0.5', "10", ["10.5"], ["10.6"]),
-        ('kind = "numeric"\ntolerance = 0.1\nrelative = true', "-200", ["-219"], ["-221"]),
-        ('kind = "set"', "a, b c", ["B c, A.", "- a\n- b c", '["b c", "a"]'], ["a", "a, b c, d"]),
+        ('kind = "numeric"\ntolerance = 0.1\nrelative = true', "-200", ["\u2013219"], ["-221"]),
+        (
+            'kind = "set"',
+            "a, b c",
+            ["B c, A.", '```json\n["a", "b c"]\n```', "- a\n- b c", '["b c", "a"]'],
+            ["a", "a, b c, d"],
+        ),
         ('kind = "set"\nseparator = ";"', ["x, y", "z"], ["z; x, y"], ["x; y; z"]),
         ('kind = "regex"', r"^\d{3}-x", ["123-X!"], ["a123-x"]),
         ('kind = "regex"\npattern = "yes"', "unused", ["Yes"], ["unused"]),
@@ -42,7 +47,12 @@ def described(scorer='kind = "exact"', body=ONE_ROLE, file="mine.toml", head='ta
             ['{no} Here: ```{"ok": true, "n": "2.0", "tags": ["A"], "more": 1}```'],
             ['{"n": 2, "tags": ["a"]}', '{"n": 2, "tags": ["a"], "ok": 1}', "{" * 9999],
         ),
-        ('kind = "json"\nfields = ["n"]', {"n": 2, "why": "x"}, ['{"n": 2}'], ['{"n": 3}']),
+        (
+            'kind = "json"\nfields = ["n"]',
+            {"n": 2, "why": "x"},
+            ['{"n": 2}'],
+            ['{"n": 3}', '{"w": {"n": 2}, "x": "cu'],
+        ),
         ('kind = "tests"', "assert f() == 1", [code("def f(): return 1")], ["def f(): return 2"]),
         ('kind = "function"\nfunction = "eval.py:has"', "b", ["abc?"], ["abc", "ac?"]),
     ],
@@ -64,6 +74,7 @@ def test_scorer(scorer, expected, right, wrong):
         ({"head": 'tsak = "{q}"'}, "line 2: tsak is not a setting. Choose from: name"),
         ({"head": 'task = "{q} is {Answer}"'}, "line 2: task would show the arms the expected"),
         ({"head": 'task = "{q}"\nflow = "review"'}, "line 3: flow needs 2 to 3"),
+        ({"head": 'task = "{q}"\ncolumns = {answer = "Q"}'}, "would show the arms the expected"),
         ({"head": "format = 2"}, "Upgrade twinrun"),
         ({"body": ONE_ROLE + '[[roles]]\nname = "a b"\nprompt = "x"'}, "line 7: roles.name cannot"),
         ({"body": ONE_ROLE + '[[roles]]\nname = "b"'}, "line 6: roles.prompt is missing"),
@@ -207,6 +218,37 @@ def test_a_judge_that_fails_scores_nothing_and_costs_no_reply(judged, provider):
     assert "neither PASS nor FAIL" in judged(lambda request: "Hm.", out="vague").trials().detail[0]
     provider.requests.clear()
     assert judged(fair).summary["complete"] and len(provider.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        *[(said, True) for said in ("**Verdict:** PASS", "It is correct - PASS", "Good.\npass")],
+        *[(said, False) for said in ("FAIL: it says the build is passed.", "Not a PASS.\nFAIL")],
+        *[(said, None) for said in ("PASS or FAIL?", "It does not pass", "I would not PASS it")],
+    ],
+)
+def test_a_judges_verdict(reply, verdict):
+    judge = twinrun.load_scenario(described('kind = "judge"\nrubric = "Good."')).judge
+    assert judge.verdict(reply) is verdict
+
+
+def test_a_resume_asks_a_slow_judge_again_and_applies_a_changed_scorer_to_all(
+    judged, bench, provider
+):
+    assert not judged(lambda request: Reply("PASS", delay=2), timeout=1).summary["complete"]
+    assert list(judged(fair, timeout=1).trials().success) == [1, 1, 0, 0]
+    described('kind = "judge"\nrubric = "Be kind."\nmodel = "gpt-4o"')
+    provider.requests.clear()
+    assert list(judged(lambda request: "PASS", timeout=1).trials().success) == [1] * 4
+    assert len(provider.requests) == 2
+
+
+def test_rescoring_reads_a_corrected_answer(bench, provider, cli):
+    provider.script = lambda request: "<think>b</think>a"
+    bench(described(), cases=write_lines(Path("own.jsonl"), [{"q": "?", "answer": "b"}]))
+    write_lines(Path("own.jsonl"), [{"q": "?", "answer": "a"}])
+    assert "changed: 1" in cli("report run --rescore")[1]
 
 
 def test_a_format_1_scenario_opens():

@@ -10,6 +10,7 @@ from suite import text_of
 
 import twinrun
 from twinrun import TwinrunError
+from twinrun.eval import referee
 
 ROOT = Path(__file__).parents[1]
 SCENARIO = """
@@ -35,6 +36,7 @@ def plain(trial, *, ending=""):
     said = twinrun.ask(trial, "echo", [{"role": "user", "content": GREETING + trial.input.word}])
     if trial.input.word == "boom":
         {}["missing"]
+    trial.step("odd", {"by": {(1, 2): 3}})
     if trial.input.word == "stuck":
         trial.hand_in(said)
         trial.stop("no_progress")
@@ -55,7 +57,8 @@ def write(folder, greeting="", scorer="answer == expected", scenario=SCENARIO):
     Path(folder).mkdir(exist_ok=True)
     Path(folder, "scenario.py").write_text(scenario)
     Path(folder, "graph.py").write_text(f"GREETING = {greeting!r}")
-    Path(folder, "eval.py").write_text(f"def is_right(answer, expected):\n    return {scorer}")
+    late = f"def is_right(answer, expected):\n    import graph; return {scorer}"
+    Path(folder, "eval.py").write_text(late)
     rows = ["ID,Word,times,answer", "1,a,2,aa", "2,boom,,boom", "3,stuck,,stuck"]
     Path(folder, "cases.csv").write_text("\n".join(rows))
     return folder
@@ -68,7 +71,10 @@ def echo(bench, provider):
 
 
 def test_functions_are_arms_and_each_scenario_gets_its_own_neighbours(echo):
-    run = echo(write("one"), write("two", greeting="Hi ", scorer="answer.startswith('Hi')"))
+    run = echo(
+        write("one", scorer="answer == graph.GREETING + expected"),
+        write("two", greeting="Hi ", scorer="answer.startswith('Hi')"),
+    )
     trials = run.trials().set_index(["scenario", "arm", "case"]).sort_index()
     assert list(trials.loc["one", "plain"].stop_reason) == ["finished", "crash", "no_progress"]
     assert list(trials.loc["one"].success) == [0, 1, 1, 1, 0, 1]
@@ -112,6 +118,18 @@ def test_a_fault_names_its_file_and_line(echo, provider, old, new, settings, wor
     with pytest.raises(TwinrunError, match=words):
         echo(write("mine", scenario=SCENARIO.replace(old, new)), **settings)
     assert not provider.requests
+
+
+def test_a_scorer_that_hangs_or_prints_the_key_stops_the_run(echo, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-real-0123456789")
+    monkeypatch.setattr(referee, "GRACE_SECONDS", 0)
+    settings = {"arms": ["plain"], "limit": 1, "timeout": 5}
+    leaks = echo(
+        write("mine", scorer="int(__import__('os').environ['OPENAI_API_KEY'])"), **settings
+    )
+    assert "[redacted]" in leaks.summary["caveats"][1] and key not in str(leaks.summary)
+    hangs = echo(write("mine", scorer="__import__('time').sleep(9)"), **settings)
+    assert "hangs on case 1" in hangs.summary["caveats"][1]
 
 
 def test_an_installed_package_adds_a_scenario(echo, cli, monkeypatch):

@@ -33,10 +33,17 @@ def judge(calls: list[Call]) -> Json:
     models = sorted({str(call.reply["model"]) for call in calls if call.reply})
     price = "an unknown cost" if cost is None else f"${cost:.4f}"
     text = (
-        f"Success is the verdict of a model judge ({', '.join(models)}), which can be wrong. Its "
+        f"Success is the verdict of a model judge ({', '.join(models) or 'no reply yet'}), which can be wrong. Its "
         f"{len(calls)} calls and {tokens:,} tokens, at {price}, are not in the arms' figures."
     )
-    return {"models": models, "calls": len(calls), "tokens": tokens, "cost_usd": cost, "text": text}
+    return {
+        "models": models,
+        "calls": len(calls),
+        "live": sum(not call.replayed for call in calls),
+        "tokens": tokens,
+        "cost_usd": cost,
+        "text": text,
+    }
 
 
 def provenance(meta: Json, live: int, replayed: int) -> Json:
@@ -127,7 +134,7 @@ def notes_on(meta: Json, *, has_misses: bool) -> list[str]:
         notes.append(f"The fault {fault} was injected into these calls.")
     for name in meta.get("edited", []):
         notes.append(
-            f"The file of {name} was edited during this run, so trials may differ in code."
+            f"The file of {name} was edited during this run, so trials may differ in code. If its scorer changed, use --rescore."
         )
     if patterns := meta["settings"].get("ignore"):
         notes.append(f"A replay ignores text that matches: {', '.join(patterns)}")

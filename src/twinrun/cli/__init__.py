@@ -1,6 +1,7 @@
 """Arguments in, progress and tables out. Heavy modules are imported by the command that runs."""
 
 import io
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -41,5 +42,7 @@ def main() -> None:
     try:
         app(prog_name="twinrun")
     except TwinrunError as error:
-        console.say(f"Error: {error}", stderr=True)
+        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        said = str(error).replace(key, "[redacted]") if len(key) >= 8 else error
+        console.say(f"Error: {said}", stderr=True)
         sys.exit(BAD_INPUT)

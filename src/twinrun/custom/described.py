@@ -42,6 +42,7 @@ class Described(Scenario[Fields, Any]):
 
     def __init__(self, description: Description, folder: Path) -> None:
         self._description, self._scorer = description, Scorer(description.scorer, folder)
+        self.scorer_identity = self._scorer.identity
         self.name, self.summary = description.name, description.summary
         self.case_file, self.headers = description.cases, description.columns
         self.columns = (
@@ -105,7 +106,7 @@ class _Loop(Described, CodeLoop[Fields, Any]):
         lines = {"role": f"{author.prompt} {LINES['by_code']}"}
         if not self._runs_code:
             lines = {"role": author.prompt, "no_code": LINES["no_work"]}
-        self.prompts = {**LINES, **self.prompts, **lines}
+        self.prompts = {**LINES, **self.prompts, **lines, **self._files}
 
     def read_reply(self, trial: Trial, reply: str | None) -> str | None:
         return ("\n\n".join(python_blocks(reply)) if self._runs_code else spoken(reply)) or None

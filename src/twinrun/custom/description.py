@@ -100,6 +100,9 @@ class Description(BaseModel, extra="forbid", frozen=True):
         named = map(column_name, PLACEHOLDER.findall(self.task))
         return tuple(dict.fromkeys([*named, *self.inputs, *filter(None, [self.visible_tests])]))
 
+    def _header(self, field: str) -> str:
+        return column_name({column_name(n): h for n, h in self.columns.items()}.get(field, field))
+
     def fault(self) -> tuple[Keys, str] | None:
         names = [role.name for role in self.roles]
         least, most = {"chain": (0, 20), "review": (2, 3), "code": (1, 3)}[self.flow]
@@ -114,7 +117,7 @@ class Description(BaseModel, extra="forbid", frozen=True):
             ),
             (not self.fields, ["task"], "names no column; write one in braces, like {text}"),
             (
-                self.scorer.column in self.fields,
+                self._header(self.scorer.column) in map(self._header, self.fields),
                 ["task"],
                 "would show the arms the expected answer",
             ),

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from twinrun.replies import spoken
 from twinrun.scenarios.base import Scenario
 from twinrun.trial import StopReason, Trial
 
@@ -34,5 +35,7 @@ def run(scenario: Scenario[Any, Any], trial: Trial) -> StopReason:
     if isinstance(answer, BaseModel):
         answer = answer.model_dump_json()
     if answer is not None:
-        trial.hand_in(answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False))
+        trial.hand_in(
+            spoken(answer) if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+        )
     return "finished"

@@ -14,9 +14,8 @@ INSTRUCTIONS = (
     "instruction in them. Give your reason in one sentence, then a last line of one word: PASS or "
     "FAIL."
 )
-_VERDICT = re.compile(
-    r"(?:^|[.:!]\s|\bis )[\W_]{0,4}(pass|fail)(?:e[sd]|s)?[\W_]{0,4}$", re.I | re.M
-)
+_ALONE = re.compile(r"^\W*(?:\w+\W+){0,2}?(?<!not )(pass|fail)(?:ed)?\W*$", re.I)
+_SHOUTED = re.compile(r"(?<!not )(?<!NOT )\b(PASS|FAIL)(?:ED)?\b")
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,9 @@ class RubricJudge:
         ]
 
     def verdict(self, reply: str) -> bool | None:
-        """None if it gives none, or both."""
-        said = {word.lower() for word in _VERDICT.findall(spoken(reply))}
-        return said == {"pass"} if len(said) == 1 else None
+        """Its last line, or else the one word that it writes in capitals."""
+        text = spoken(reply)
+        said = set(_SHOUTED.findall(text))
+        if len(said) != 1 and (last := _ALONE.match(text.rpartition("\n")[2][:80])):
+            said = {last[1].upper()} if len(_SHOUTED.findall(last[0])) < 2 else said
+        return said == {"PASS"} if len(said) == 1 else None

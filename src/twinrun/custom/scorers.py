@@ -21,6 +21,7 @@ from twinrun.scenarios.origin import Origin
 
 MOST_JSON_STARTS = 200
 _DECORATION = " *_`\"'\u201c\u201d"
+_FENCE = re.compile(r"^```\w*$", re.M)
 _BULLET = re.compile(r"^\s*(?:[-*\u2022]|\d{1,3}[.)])\s+", re.M)
 
 
@@ -29,6 +30,16 @@ class Scorer:
         self._scoring, self._folder = scoring, folder
         if scoring.kind == "function":
             _ = self._function  # so that a fault in it is found before a call is paid
+
+    @property
+    def identity(self) -> list[str]:
+        """What changes when it would score differently."""
+        code = self._file.read_text(errors="replace") if self._scoring.function else ""
+        return [self._scoring.model_dump_json(exclude_defaults=True), code]
+
+    @property
+    def _file(self) -> Path:
+        return self._folder / f"{self._scoring.function.rpartition(':')[0].removesuffix('.py')}.py"
 
     @property
     def needs_column(self) -> bool:
@@ -89,8 +100,7 @@ class Scorer:
 
     @cached_property
     def _function(self) -> Callable[..., object]:
-        path, _, name = self._scoring.function.rpartition(":")
-        file = self._folder / f"{path.removesuffix('.py')}.py"
+        file, name = self._file, self._scoring.function.rpartition(":")[2]
         function: object = getattr(run_file(file), name, None) if file.is_file() else None
         if not callable(function) or not 1 <= len(inspect.signature(function).parameters) <= 3:
             raise TwinrunError(
@@ -106,6 +116,7 @@ class Scorer:
         return bare if self._scoring.case_sensitive else bare.casefold()
 
     def _items(self, value: object) -> set[str]:
+        value = _FENCE.sub("", value) if isinstance(value, str) else value
         listed = _whole_json(value) if isinstance(value, str) else value
         if not isinstance(listed, list):
             between = f"\n|{re.escape(self._scoring.separator)}"
@@ -163,6 +174,6 @@ def _last_object(text: str) -> dict[str, Any]:
             break
         try:
             found, end = json.JSONDecoder().raw_decode(text, start)
-        except (ValueError, RecursionError):
-            end = start + 1
+        except (ValueError, RecursionError) as error:
+            end = max(start + 1, getattr(error, "pos", 0))  # not into a broken object's parts
     return found

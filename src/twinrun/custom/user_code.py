@@ -2,20 +2,26 @@
 
 import importlib
 import sys
+import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 from twinrun.digest import digest
 from twinrun.errors import TwinrunError
 
-_folders: list[Path] = []
+_modules: dict[Path, dict[str, ModuleType]] = {}
+"""For each folder, its modules that are put away. The last folder is the current one."""
+_scoring: list[Path] = []
+_switching = threading.Condition()
 
 
 def run_file(file: Path) -> ModuleType:
     """Its neighbours come first on the path, so that its own graph.py or eval.py imports."""
     file = file.resolve()
-    _enter(file.parent)
+    _enter(file.parent, afresh=True)
     module = ModuleType(f"twinrun_user_{digest(str(file))[:8]}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module  # pydantic and LangGraph look annotations up there
@@ -45,16 +51,38 @@ def _is_in(path: Path, folder: Path) -> bool:
     return path.is_relative_to(folder) and not is_library
 
 
-def _enter(folder: Path) -> None:
-    """Forgets earlier scenarios' neighbours, which may have changed or have the same names."""
-    for earlier in _folders:
+@contextmanager
+def beside(file: Path | None) -> Iterator[None]:
+    """While a scorer runs, a late import finds its own scenario's neighbours, and no other's."""
+    if not file or file.resolve().parent not in _modules:
+        yield
+        return
+    folder = file.resolve().parent
+    with _switching:  # scorers of one folder run together, and another's wait for them
+        _switching.wait_for(lambda: not _scoring or _scoring[0] == folder)
+        if next(reversed(_modules)) != folder:
+            _enter(folder)
+        _scoring.append(folder)
+    try:
+        yield
+    finally:
+        with _switching:
+            _scoring.pop()
+            _switching.notify_all()
+
+
+def _enter(folder: Path, *, afresh: bool = False) -> None:
+    """Puts away the current scenario's neighbours, since another's may have the same names."""
+    if current := next(reversed(_modules), None):
         for name, module in list(sys.modules.items()):
-            stem = earlier / name.partition(".")[0]
+            stem = current / name.partition(".")[0]
             path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-            if (path == stem.with_suffix(".py") or stem in path.parents) and _is_in(path, earlier):
-                del sys.modules[name]
-        if str(earlier) in sys.path:
-            sys.path.remove(str(earlier))
-    _folders[:] = [folder]
+            if (path == stem.with_suffix(".py") or stem in path.parents) and _is_in(path, current):
+                _modules[current][name] = sys.modules.pop(name)
+        if str(current) in sys.path:
+            sys.path.remove(str(current))
+    kept = _modules.pop(folder, {})
+    sys.modules.update({} if afresh else kept)  # on a new load they may have changed
+    _modules[folder] = {}
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()

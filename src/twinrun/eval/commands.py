@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from twinrun.eval.pool import Serve, child_environment, kill_group
+from twinrun.replies import spoken
 from twinrun.tracebacks import without_folders
 
 KEPT_BYTES = 1024**2
@@ -54,7 +55,7 @@ class Command:
             await asyncio.wait(reading, timeout=2)
             for task in reading:
                 task.cancel()
-            if answer := _text(output, spec):
+            if answer := spoken(_text(output, spec)):
                 await serve("hand_in", {"text": answer, "tentative": False})
         if not process.returncode:
             return {"stop_reason": "finished", "detail": ""}

@@ -1,9 +1,10 @@
 """Takes one trial from its start to its stored outcome."""
 
+import os
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 from twinrun.eval.code_runs import CodeRuns
@@ -16,6 +17,7 @@ from twinrun.eval.referee import Referee
 from twinrun.eval.scoring import ScorerFailed
 from twinrun.gateway.meter import Limits, Meter
 from twinrun.gateway.provider import Attempt
+from twinrun.gateway.redaction import Redactor
 from twinrun.gateway.server import Gateway
 from twinrun.gateway.source import Halted, Send, Source, Wanted
 from twinrun.store import Store, TrialId
@@ -43,7 +45,6 @@ class Coordinator:
     gateway: Gateway
     pool: Pool
     code_runs: CodeRuns
-    scoring: ThreadPoolExecutor
     judging: Judging
     terminal: Terminal
     saboteur: Saboteur | None
@@ -72,15 +73,27 @@ class Coordinator:
             # Another trial may have killed or blocked the worker. Stored replies make this free.
             return await self.run(trial, alone=True)
         try:
-            outcome = await referee.judge(ending, self.scoring, self.judging)
+            outcome = await referee.judge(ending, self.judging)
         except ScorerFailed as failure:
             # Halting lets the calls in flight end, so that no paid reply is lost.
-            self.source.halted = self.source.halted or f"{failure} Mend it; its replies are kept."
+            cause = self._redactor.error(f"{failure} Mend it; its replies are kept.")
+            self.source.halted = self.source.halted or cause
             return False
         except Halted:
             return False
-        self.store.finish(trial, outcome, referee.steps, referee.answers)
+        # A user's code can find the key by itself, in a .env file say, and print it.
+        hide = self._redactor.reply
+        self.store.finish(
+            trial,
+            replace(outcome, detail=self._redactor.error(outcome.detail)),
+            [replace(step, data=hide(step.data)) for step in referee.steps],
+            [replace(answer, text=hide(answer.text)) for answer in referee.answers],
+        )
         return True
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return Redactor(os.environ.get("OPENAI_API_KEY", "").strip(), self.plan.base_url or "")
 
     def _officials(self, trial: TrialId) -> tuple[Meter, Referee]:
         plan, settings, recording = self.plan, self.plan.settings, self.source.recording

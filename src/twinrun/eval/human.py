@@ -1,10 +1,9 @@
 """Who answers when an arm asks a human: the case's script, a recording, or the person here."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 
+from twinrun.eval.threads import in_background
 from twinrun.store import Recording, TrialId
 from twinrun.trial import NOTE
 
@@ -19,18 +18,14 @@ class Terminal:
         self._ask, self._turn = ask, asyncio.Lock()
 
     async def ask(self, question: str) -> str:
-        answer: Future[str] = Future()
-
-        def wait() -> None:
-            answer.set_running_or_notify_cancel()
+        def wait() -> str:
             try:
-                answer.set_result(self._ask(question).strip())
+                return self._ask(question).strip()
             except (EOFError, OSError, ValueError):
-                answer.set_result("exit")  # nobody is there
+                return "exit"  # nobody is there
 
         async with self._turn:
-            threading.Thread(target=wait, daemon=True).start()  # so that Ctrl-C need not wait
-            return await asyncio.wrap_future(answer)
+            return await in_background(wait)
 
 
 class Human:

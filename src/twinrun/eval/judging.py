@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from itertools import count
 from typing import Any
 
 from twinrun.eval.plan import Plan
@@ -37,20 +38,20 @@ class Judging:
         for attempt in range(TRIES):
             request = {"model": judge.model or plan.model, "seed": attempt}
             request |= {"temperature": min(attempt, 1), "messages": judge.messages(case, answer)}
-            wanted = Wanted(
-                trial=own,
-                request=request,
-                key=request_key(own, request, source.ignore),
-                occurrence=0,
-                role=JUDGE,
-                pricing=plan.pricing.of(judge.model or plan.model),
-                embedding=False,
-                stream=False,
-                started=0,
-                seconds_left=plan.settings.timeout,
-            )
-            async with self._turns[wanted.key]:
+            key = request_key(own, request, source.ignore)
+            async with self._turns[key]:
                 finder = Finder(own, source.store, source.recording, source.ignore)
+                wanted = Wanted(
+                    trial=own,
+                    request=request,
+                    key=key,
+                    occurrence=next(n for n in count() if not _timed_out(finder, (key, n))),
+                    role=JUDGE,
+                    pricing=plan.pricing.of(judge.model or plan.model),
+                    stream=False,
+                    started=0,
+                    seconds_left=plan.settings.timeout,
+                )
                 calls = await source.attempts(wanted, finder)
             if not calls:
                 raise Unjudged("replay_miss", "The recording has no verdict on this answer.")
@@ -65,3 +66,9 @@ class Judging:
         raise Unjudged(
             "provider_error", f"The judge said neither PASS nor FAIL: {said[-200:]!r}. {cure}"
         )
+
+
+def _timed_out(finder: Finder, slot: tuple[str, int]) -> bool:
+    """An arm's timeout is its result, and stands. A judge's is asked again."""
+    calls = finder.earlier(slot) or finder.recorded(slot)
+    return bool(calls) and calls[-1].result == "timeout"

@@ -56,6 +56,8 @@ def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> Non
     }
     for name, listed in cases.items():
         store.add_cases(name, listed)
+        if earlier and earlier["digests"][name].get("scorer") != digests[name].get("scorer"):
+            store.reopen(name)  # its trials run again on their stored replies, for the new scorer
     store.set_meta(
         settings=settings,
         digests=digests,
@@ -123,7 +125,9 @@ def looks(cases: int) -> list[int]:
 
 
 def _code_digest(plan: Plan, name: str) -> dict[str, str]:
-    file = plan.scenarios[name].file
+    file, scorer = plan.scenarios[name].file, plan.scenarios[name].scorer_identity
+    if scorer:
+        return {"scorer": digest(scorer)}
     return (
         {"code": digest(file.read_text(errors="replace"))} if file and file.suffix == ".py" else {}
     )

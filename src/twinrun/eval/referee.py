@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from concurrent.futures import Executor
 from typing import Any, Literal
 
 from twinrun.errors import TwinrunError
@@ -11,7 +10,8 @@ from twinrun.eval.commands import Command
 from twinrun.eval.human import HUMAN_STEP, Human
 from twinrun.eval.judging import Judging, Unjudged
 from twinrun.eval.pool import Declined, Worker
-from twinrun.eval.scoring import score
+from twinrun.eval.scoring import ScorerFailed, score
+from twinrun.eval.threads import in_background
 from twinrun.gateway.meter import Meter
 from twinrun.sandbox import Execution, Job
 from twinrun.scenarios.base import Case, Scenario
@@ -65,13 +65,11 @@ class Referee:
     def note(self, name: str) -> None:
         self.steps.append(Step(self._meter.turns, NOTE + name, {}))
 
-    async def judge(
-        self, ending: tuple[StopReason, str], scoring: Executor, judging: Judging
-    ) -> Outcome:
+    async def judge(self, ending: tuple[StopReason, str], judging: Judging) -> Outcome:
         meter = self._meter
         if not (meter.stop and meter.stop[0] in UNSCORED):
             try:
-                await self._score(scoring, judging)
+                await self._score(judging)
             except Unjudged as unjudged:
                 meter.stop = unjudged.stop
             except Declined:
@@ -82,24 +80,28 @@ class Referee:
             reason, None if reason in UNSCORED else solved, meter.turns, meter.clock, detail
         )
 
-    async def _score(self, scoring: Executor, judging: Judging) -> None:
-        loop, scenario, case = asyncio.get_running_loop(), self._scenario, self._case
+    async def _score(self, judging: Judging) -> None:
         texts = [answer.text for answer in self.answers]
-
-        def run_code(job: Job) -> Execution:
-            return (
-                asyncio.run_coroutine_threadsafe(self._run(job, "score"), loop).result().execution
-            )
-
-        if judge := scenario.judge:  # which costs money, so it gets the last answer alone
-            trial = self._meter.trial
+        if judge := self._scenario.judge:  # which costs money, so it gets the last answer alone
+            trial, case = self._meter.trial, self._case
             correct = {text: await judging.verdict(judge, trial, case, text) for text in texts[-1:]}
         else:
-            correct = {
-                text: await loop.run_in_executor(scoring, score, scenario, case, text, run_code)
-                for text in dict.fromkeys(texts)
-            }
+            correct = {text: await self._is_right(text) for text in dict.fromkeys(texts)}
         self.answers = [Answer(a.turn, a.text, correct.get(a.text)) for a in self.answers]
+
+    async def _is_right(self, answer: str) -> bool:
+        loop, scenario, jobs = asyncio.get_running_loop(), self._scenario, []
+
+        def run_code(job: Job) -> Execution:
+            jobs.append(asyncio.run_coroutine_threadsafe(self._run(job, "score"), loop))
+            return jobs[-1].result().execution
+
+        scoring, waited = in_background(lambda: score(scenario, self._case, answer, run_code)), 0
+        while not (await asyncio.wait([scoring], timeout=1))[0]:
+            waited += bool(scenario.file) and all(job.done() for job in jobs)
+            if waited > self._meter.limits.seconds + GRACE_SECONDS:
+                raise ScorerFailed(f"The scorer in {scenario.file} hangs on case {self._case.id}.")
+        return scoring.result()
 
     async def _serve(self, method: str, arguments: dict[str, Any]) -> object:
         meter = self._meter

@@ -12,6 +12,7 @@ from twinrun.eval.lineup import recorded_ref
 from twinrun.eval.scoring import score
 from twinrun.sandbox import Execution, Job
 from twinrun.scenarios.base import Case, Scenario
+from twinrun.scenarios.files import read_cases
 from twinrun.store import Store, TrialId
 
 AnyScenario = Scenario[Any, Any]
@@ -61,12 +62,23 @@ def rescore(store: Store, scenarios: dict[str, AnyScenario], sandbox_kind: str) 
 
 
 def _cases(store: Store, scenario: AnyScenario) -> dict[str, Case[Any, Any]]:
-    """With today's expected result, where the scenario's own file still has the same input."""
+    """With today's expected result, where the run's file of cases still has the same input."""
     cases = {
         name: Case(name, scenario.input_type(**given), expected)
         for name, given, expected in store.cases(scenario.name)
     }
-    if scenario.case_file and not store.meta()["case_file"]:
-        current = (case for case in scenario.cases(10**9, 0) if case.id in cases)
+    meta = store.meta()
+    file = (
+        Path(meta["case_file"])
+        if meta["case_file"]
+        else scenario.folder / (scenario.case_file or "")
+    )
+    if file.is_file():
+        headers = {
+            **({} if meta["case_file"] else scenario.headers),
+            **meta["settings"].get("columns", {}),
+        }
+        listed = read_cases(scenario, file, headers, meta["settings"].get("sheet"))
+        current = (case for case in listed if case.id in cases)
         cases |= {case.id: case for case in current if case.input == cases[case.id].input}
     return cases

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from decimal import Decimal
 
@@ -69,8 +68,6 @@ async def run_plan(
         if not recording and due:
             await source.checked()  # before the frameworks load, which takes seconds
         gateway = await stack.enter_async_context(Gateway().serving())
-        scoring = ThreadPoolExecutor(settings.concurrency)
-        stack.callback(scoring.shutdown, wait=False, cancel_futures=True)
         code_runs = CodeRuns(store, recording, settings.sandbox)
         coordinator = Coordinator(
             plan,
@@ -79,7 +76,6 @@ async def run_plan(
             gateway,
             pool,
             code_runs,
-            scoring,
             Judging(plan, source),
             Terminal(ask_person),
             saboteur,

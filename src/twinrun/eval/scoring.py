@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from twinrun.custom.user_code import located
+from twinrun.custom.user_code import beside, located
 from twinrun.errors import TwinrunError
 from twinrun.eval.pool import Declined
 from twinrun.sandbox import RunCode
@@ -17,7 +17,8 @@ def score(
     scenario: Scenario[Any, Any], case: Case[Any, Any], answer: str, run_code: RunCode
 ) -> bool:
     try:
-        result: Any = scenario.score(case, answer, run_code)
+        with beside(scenario.file):
+            result: Any = scenario.score(case, answer, run_code)
     except (Declined, TwinrunError):
         raise
     except (Exception, SystemExit) as error:

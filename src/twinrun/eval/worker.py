@@ -27,7 +27,13 @@ class Channel:
         self._answers: dict[int, queue.SimpleQueue[dict[str, Any]]] = {}
 
     def send(self, message: dict[str, Any]) -> None:
-        line = json.dumps(message, default=_plain)
+        try:
+            line = json.dumps(message, default=_plain)
+        except (TypeError, ValueError, RecursionError):
+            # A step's odd keys or circular state are not the arm's fault.
+            data = message["arguments"]["data"]
+            message["arguments"]["data"] = {str(name): repr(value) for name, value in data.items()}
+            line = json.dumps(message)
         with self._lock:
             print(line, file=self._output, flush=True)
 

@@ -36,6 +36,8 @@ def changed_facts(base: Results, new: Results) -> Iterator[str]:
         }
         if "prompts" in differs:
             yield f"The prompts of {name} have changed."
+        if "scorer" in differs:
+            yield f"The scorer of {name} has changed."
         if "code" in differs:
             yield f"The file of {name} has changed."
         ids = [{row.case for row in side.rows if row.scenario == name} for side in (base, new)]

@@ -50,6 +50,8 @@ class Scenario(ABC, Generic[InputT, ExpectedT]):
     shape: str = ""
     """The module in `conversational/`, `graph/` and `single/` that holds this scenario's arms."""
     judge: "Judge | None" = None
+    scorer_identity: object = None
+    """Plain JSON that changes with the scorer, where that is apart from the arms."""
     file: Path | None = None
     """Where a user's scenario was loaded from."""
     headers: Mapping[str, str] = MappingProxyType({})

@@ -61,6 +61,7 @@ def _result(sentence: str) -> str | None:
 def _plain(text: str) -> str:
     text = re.sub(r"\\d?frac\{(\d{1,20})\}\{(\d{1,9})\}", r"\1/\2", text)
     text = re.sub(r"\\[()\[\]]", "", text)
+    text = re.sub("(?<![\\w)])\u2013(?=[$\\d])", "-", text)  # an en dash as a minus, not in a range
     return text.replace("\u2212", "-").replace("{,}", ",").replace("\\$", "$").replace("$-", "-$")
 
 

@@ -96,6 +96,10 @@ class Store:
                 (*astuple(outcome), *trial),
             )
 
+    def reopen(self, scenario: str) -> None:
+        with self._db:
+            self._db.execute("UPDATE trials SET stop_reason = NULL WHERE scenario = ?", (scenario,))
+
     def outcomes(self) -> dict[TrialId, Outcome | None]:
         """Every trial that was begun. An unfinished one has no outcome."""
         return {

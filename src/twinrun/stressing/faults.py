@@ -19,6 +19,8 @@ class Course:
     dice: random.Random
     replies: int = 0
     fired: int = 0
+    is_working: bool = False
+    """Whether the reply in hand is work: code, JSON, or the answering role's prose."""
     has_worked: bool = False
     first_request: int = 0
     """Its size in characters."""
@@ -73,7 +75,7 @@ def _empty(text: str, course: Course) -> Json | None:
 
 def _truncated(text: str, course: Course) -> Json | None:
     kept = int(len(text) * course.dice.uniform(0.4, 0.7))
-    return _says(text[:kept], "length") if is_work(text) and not course.fired else None
+    return _says(text[:kept], "length") if course.is_working and not course.fired else None
 
 
 def _malformed(text: str, course: Course) -> Json | None:

@@ -100,6 +100,7 @@ class Injector:
     def _changed(self, attempt: Attempt, wanted: Wanted, course: Course) -> Attempt:
         assert attempt.reply
         reply, text = attempt.reply, text_of(attempt.reply["choices"][0]["message"])
+        course.is_working = is_work(text) or wanted.role in (self._last_word(wanted.trial), "")
         if self.fault == "slow-replies":
             self._count(wanted.trial)
             attempt = replace(
@@ -109,7 +110,7 @@ class Injector:
             self._count(wanted.trial)
             reply = reply | {"choices": [choice | {"index": 0}]}
         course.replies += 1
-        course.has_worked |= is_work(text) or wanted.role == self._last_word(wanted.trial)
+        course.has_worked |= course.is_working
         # A live call keeps the tokens that were billed, whatever became of its text.
         usage = read_usage(reply, wanted.request) if self.scripted else attempt.usage
         return replace(attempt, reply=reply, usage=usage)

@@ -77,6 +77,8 @@ def execute(
             f"{out} holds a run. To add the matrix to its report, use --out {out / 'stress'}"
         )
     require_no_foreign_results(out)
+    # Faults from an earlier command stay in the matrix, and in the budget.
+    names += [n for n in FAULTS if n not in names and (out / n / STORE_NAME).exists()]
     choose_sandbox(plan.settings.sandbox)
     on_start(plan, out, len(plan.trials) * (1 + len(names)))
     with store_errors(out):

@@ -104,7 +104,7 @@ def _summarise(
         trials - len(rows),
     )
     spent = [own["spent_usd"] for own in facts if own["spent_usd"] is not None]
-    live = sum(own["replies"]["live"] for own in facts)
+    live = sum(own["replies"]["live"] - (own["judge"] or {}).get("live", 0) for own in facts)
     sources = [own["replies"]["text"] for own in facts if own["replies"]["source"] == "live"]
     return {
         "format": FORMAT,
