@@ -31,9 +31,10 @@ def judge(calls: list[Call]) -> Json:
     costs = [call.cost for call in calls if call.usage.input]
     cost = None if None in costs else float(sum(filter(None, costs)))
     models = sorted({str(call.reply["model"]) for call in calls if call.reply})
+    named = ", ".join(models) or "no reply yet"
     price = "an unknown cost" if cost is None else f"${cost:.4f}"
     text = (
-        f"Success is the verdict of a model judge ({', '.join(models) or 'no reply yet'}), which can be wrong. Its "
+        f"Success is the verdict of a model judge ({named}), which can be wrong. Its "
         f"{len(calls)} calls and {tokens:,} tokens, at {price}, are not in the arms' figures."
     )
     return {
@@ -134,7 +135,8 @@ def notes_on(meta: Json, *, has_misses: bool) -> list[str]:
         notes.append(f"The fault {fault} was injected into these calls.")
     for name in meta.get("edited", []):
         notes.append(
-            f"The file of {name} was edited during this run, so trials may differ in code. If its scorer changed, use --rescore."
+            f"The file of {name} was edited during this run, so trials may differ in code. "
+            "If its scorer changed, use --rescore."
         )
     if patterns := meta["settings"].get("ignore"):
         notes.append(f"A replay ignores text that matches: {', '.join(patterns)}")
