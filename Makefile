@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Packages are compiled as they are first used, and each worker process would do it again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench test lint study local-model pins
 

@@ -8,6 +8,7 @@ from provider import Provider
 
 import twinrun
 from twinrun.cli import main
+from twinrun.report import charts
 
 ARMS = ["conversation", "conversation:stop=check", "graph", "single"]
 
@@ -17,6 +18,16 @@ def no_outside_provider():
     with pytest.MonkeyPatch.context() as patch:
         for name in [n for n in os.environ if n.startswith(("OPENAI_", "GITHUB_STEP_"))]:
             patch.delenv(name)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_charts(request):
+    """Drawing takes longer than most runs, so only modules that set DRAWS do it."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not getattr(request.module, "DRAWS", False):
+            for chart in ("prompt_by_turn", "success_against_cost"):
+                patch.setattr(charts, chart, lambda *_: None)
         yield
 
 

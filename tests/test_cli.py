@@ -10,6 +10,8 @@ from twinrun.eval.arms import ARMS
 from twinrun.eval.options import OPTIONS
 from twinrun.scenarios import SCENARIOS
 
+DRAWS = True
+
 
 @pytest.fixture
 def live(provider):

@@ -7,6 +7,8 @@ import pytest
 
 from twinrun.analysis.from_csv import read_csv
 
+DRAWS = True
+
 
 def rows(text):
     Path("r.csv").write_text(text, encoding="utf-8", newline="")

@@ -14,6 +14,7 @@ import twinrun
 from twinrun.report import explorer
 from twinrun.scenarios.math import Math
 
+DRAWS = True
 MARKUP = "</script><img src=x onerror=alert(1)><b id=injected> | [x](y) $a$"
 FORMULAS = ["=1+1", "+cmd", "-2", "@SUM(1)"]
 ARM = f"graph:model.coder={MARKUP}"
