@@ -10,7 +10,11 @@ from twinrun.gate.rules import Margins, Rules
 from twinrun.scenarios import SCENARIOS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    ROOT / "reports" / "README.md",
+    *sorted((ROOT / "docs").rglob("*.md")),
+]
 RUNNING = (ROOT / "docs" / "running.md").read_text()
 
 

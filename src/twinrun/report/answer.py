@@ -67,6 +67,10 @@ def describe(judged: Json, pair: dict[str, Json], margins: Json) -> tuple[str, s
     if price:
         figures.append(f"{_spend(judged)} {words.contrast(price, flipped=flipped)}")
     notes = [f"{', '.join(figures)}.", _what_next(judged["outcome"], success, price)]
+    if price and price["verdict"] == "undecided" and _excludes_one(price):
+        notes.insert(
+            1, f"Among this many comparisons, that gap in {_spend(judged)} could be chance."
+        )
     if judged.get("may_rest_on_cache"):
         notes.append("The saving may rest on discounts for cached input.")
     return claim, " ".join(filter(None, notes))
@@ -78,7 +82,7 @@ def matched(gap: Json) -> tuple[str, str]:
     between = "gap in tokens between conversation and graph"
     if share is None:
         return f"{start} the figures are these; the default arms show no gap to explain.", figures
-    unsure = gap["high"] is None or gap["low"] <= 1 <= gap["high"]
+    unsure = not _excludes_one(gap)
     if share <= 0 and unsure:
         return f"{start} no {between} is shown.", figures
     if share < 0:
@@ -87,6 +91,10 @@ def matched(gap: Json) -> tuple[str, str]:
         f"{start} about {share:.0%} of the {between} is left{', perhaps none' * unsure}.",
         figures,
     )
+
+
+def _excludes_one(ratio: Json) -> bool:
+    return ratio["low"] is not None and not ratio["low"] <= 1 <= ratio["high"]
 
 
 def _spend(judged: Json) -> str:
@@ -108,7 +116,7 @@ def _what_next(outcome: str, success: Json, price: Json | None) -> str:
         ways.append([price.get("more_cases_to_differ"), no_worse])
     ways.append([_to_match(entry) for entry in (success, price) if entry])
     more = min((max(way) for way in ways if None not in way), default=None)
-    return f"If that holds, about {words.counted(more, 'more case')} decide it." if more else ""
+    return f"At these figures, about {words.counted(more, 'more case')} decide it." if more else ""
 
 
 def _to_match(entry: Json) -> int | None:
