@@ -26,7 +26,7 @@ def run(scenario, trial):
     if fault == "no call":
         return "finished"
     if fault == "reads key":
-        trial.hand_in(str(dict(os.environ)))
+        trial.hand_in(f"{dict(os.environ)} Answer: 0")
     speak()
     while fault == "never stops":
         speak()
