@@ -166,6 +166,8 @@ def test_the_tutorial_works_as_printed(cli, provider, monkeypatch, kind):
         run.trials().steps.sum()
         and 'Chosen option: "single"' in next(Path("docs").rglob("*.md")).read_text()
     )
+    # Every arm's model is given the ticket as the user's words, and never as its own.
+    assert {messages[1]["role"] for messages in run.calls().messages} == {"user"}
     assert cli("new .")[0] == 2
     command = [sys.executable, "-m", "pytest", "-k", "scorer"]
     assert "1 passed" in subprocess.run(command, capture_output=True, text=True).stdout
