@@ -58,6 +58,8 @@ def python_blocks(text: str | None) -> list[str]:
 
 def says_stop(text: str | None) -> bool:
     """Whether the reply says the stop word, however decorated, and does not merely mention it."""
+    if STOP_WORD not in (text or "").upper():
+        return False
     for line in _FENCED.sub(_stop_word_in_block, spoken(text)).splitlines():
         if line.lstrip().startswith(">"):
             continue

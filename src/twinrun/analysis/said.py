@@ -113,15 +113,18 @@ class Said:
     @cached_property
     def is_courtesy(self) -> bool:
         """Most of it is pleasantries."""
+        if not self._is_remark:
+            return False
         sentences = re.split(r"(?<=[.!?])\s+", self.text.replace("\u2019", "'"))
         polite = sum(len(sentence) for sentence in sentences if _COURTESY.search(sentence))
-        return self._is_remark and 2 * polite > len(self.text) and not _ASKING.search(self.text)
+        return 2 * polite > len(self.text) and not _ASKING.search(self.text)
 
     @cached_property
     def asks_for_input(self) -> bool:
+        if not self._is_remark or self.is_courtesy:
+            return False
         only_asks = all(s.endswith("?") for s in re.split(r"(?<=[.!?])\s+", self.text))
-        asks = only_asks or bool(_ASKING.search(self.text))
-        return self._is_remark and asks and not self.is_courtesy
+        return only_asks or bool(_ASKING.search(self.text))
 
     @property
     def names_stop_word(self) -> bool:

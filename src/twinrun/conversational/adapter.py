@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from autogen import Agent, AssistantAgent, ConversableAgent, LLMConfig
+from autogen import Agent, AssistantAgent, ConversableAgent, LLMConfig, OpenAIWrapper
 from autogen.io import IOStream
 
 from twinrun.clients import HTTP
@@ -12,6 +12,8 @@ from twinrun.conversational.guard import Message
 from twinrun.trial import ROLE_HEADER, Trial
 
 NO_CAP = sys.maxsize  # autogen reads None as 100
+# autogen works this constant out again for each setting of each agent: half of a short chat's CPU.
+OpenAIWrapper.openai_kwargs = OpenAIWrapper.__new__(OpenAIWrapper).openai_kwargs
 
 
 def autogen_config(trial: Trial, role: str = "") -> LLMConfig:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
-from functools import cache
+from functools import cache, lru_cache
 
 import genai_prices
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
@@ -17,16 +17,13 @@ HOW_TO_PRICE = "Give --price INPUT,OUTPUT in dollars per million tokens, or --pr
 _SNAPSHOT = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{3,4}|latest)$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Price:
     source: str
     rates: ModelPrice
 
     def cost(self, usage: Usage) -> Decimal:
-        counted = genai_prices.Usage(
-            input_tokens=usage.input, cache_read_tokens=usage.cached, output_tokens=usage.output
-        )
-        return self.rates.calc_price(counted)["total_price"]
+        return _cost(self, usage)
 
     def __str__(self) -> str:
         rates = (self.rates.input_mtok, self.rates.cache_read_mtok, self.rates.output_mtok)
@@ -36,6 +33,14 @@ class Price:
             f"{self.source} (${sent or 0} input, ${cached or 0} cached, ${received or 0} output "
             "per million tokens)"
         )
+
+
+@lru_cache(maxsize=64)  # it is slow, and a call is priced for the report and for the budget
+def _cost(price: Price, usage: Usage) -> Decimal:
+    counted = genai_prices.Usage(
+        input_tokens=usage.input, cache_read_tokens=usage.cached, output_tokens=usage.output
+    )
+    return price.rates.calc_price(counted)["total_price"]
 
 
 class Pricing:

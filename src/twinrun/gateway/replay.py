@@ -41,7 +41,7 @@ def moved_slots(run: Store | Recording, trial: TrialId, ignore: Sequence[str]) -
 
 
 def _as_sent(pair: tuple[Call, Json]) -> tuple[float, int]:
-    """Calls are stored as they end, which for parallel ones is not the order of sending."""
+    """A store's own order of parallel calls need not be that of sending."""
     return pair[0].started, pair[0].occurrence
 
 

@@ -133,7 +133,10 @@ class Source:
 
         attempt = await (self.intercept(wanted, send) if self.intercept else send())
         call = _within_time(self._metered(attempt, wanted), wanted)
-        self.store.add_calls(wanted.trial, wanted.request, [call], replacing=noted)
+        if noted:
+            self.store.replace_call(noted, call)
+        else:
+            self.store.add_calls(wanted.trial, wanted.request, [call])
         self.spent += call.spent
         return attempt, call
 

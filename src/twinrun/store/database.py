@@ -19,6 +19,10 @@ from twinrun.store.texts import Texts
 _IS_TRIAL = "scenario = ? AND case_name = ? AND arm = ? AND repeat = ?"
 _SAME_CASE = "scenario = ? AND case_name = ? AND repeat = ?"
 _TRIAL = f"(SELECT id FROM trials WHERE {_IS_TRIAL})"
+_ENDING = (
+    "result, reply, error, input_tokens, cached_tokens, output_tokens, reasoning_tokens,"
+    " usage_basis, cost, spent, started, seconds, replayed"
+)
 
 
 class Store:
@@ -115,26 +119,24 @@ class Store:
         rows = self._db.execute(f"SELECT * FROM answers WHERE trial = {_TRIAL} ORDER BY 2", trial)
         return [Answer(r["turn"], self._texts.unpack(r["text"]), _flag(r["correct"])) for r in rows]
 
-    def add_calls(
-        self, trial: TrialId, request: Json, calls: list[Call], replacing: int | None = None
-    ) -> int | None:
-        """Returns the last one's id, by which a later write can replace it."""
+    def add_calls(self, trial: TrialId, request: Json, calls: list[Call]) -> int | None:
+        """Returns the last one's id, for `replace_call`."""
         parameters = {name: value for name, value in request.items() if name != "messages"}
         added = None
         with self._db:
-            self._db.execute("DELETE FROM calls WHERE id = ?", (replacing,))
             history = self._texts.add_history(request["messages"])
             sent = (history, self._texts.add(json.dumps(parameters, sort_keys=True)))
             for call in calls:
-                row = (
-                    *(call.key, call.occurrence, call.role, *sent, call.request_characters),
-                    *(call.result, self._texts.pack(call.reply), call.error, *astuple(call.usage)),
-                    *(None if call.cost is None else str(call.cost), str(call.spent)),
-                    *(call.started, call.seconds, call.replayed),
-                )
-                insert = f"INSERT INTO calls VALUES (NULL, {_TRIAL}{', ?' * len(row)})"
-                added = self._db.execute(insert, (*trial, *row)).lastrowid
+                row = (call.key, call.occurrence, call.role, *sent, call.request_characters)
+                insert = f"INSERT INTO calls VALUES (NULL, {_TRIAL}{', ?' * 19})"
+                added = self._db.execute(insert, (*trial, *row, *self._ending(call))).lastrowid
         return added
+
+    def replace_call(self, noted: int, call: Call) -> None:
+        """Says how a call ended that was stored while in flight."""
+        with self._db:
+            update = f"UPDATE calls SET ({_ENDING}) = (?{', ?' * 12}) WHERE id = ?"
+            self._db.execute(update, (*self._ending(call), noted))
 
     def calls(self, trial: TrialId) -> list[Call]:
         rows = self._db.execute(f"SELECT * FROM calls WHERE trial = {_TRIAL} ORDER BY id", trial)
@@ -259,6 +261,13 @@ class Store:
                 self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
             ):
                 self._db.execute(f"DELETE FROM {table}")
+
+    def _ending(self, call: Call) -> tuple[object, ...]:
+        return (
+            *(call.result, self._texts.pack(call.reply), call.error, *vars(call.usage).values()),
+            *(None if call.cost is None else str(call.cost), str(call.spent)),
+            *(call.started, call.seconds, call.replayed),
+        )
 
     def _call(self, row: sqlite3.Row) -> Call:
         counts = [row[f"{kind}_tokens"] for kind in ("input", "cached", "output", "reasoning")]

@@ -9,6 +9,7 @@ from typing import Any
 from twinrun.store.records import Json
 
 INLINE_CHARACTERS = 32
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Texts:
@@ -32,7 +33,7 @@ class Texts:
             inline = len(text) <= INLINE_CHARACTERS and not text.startswith("@")
             return text if inline else f"@{self.add(text)}"
 
-        return json.dumps(_map_strings(value, refer), separators=(",", ":"))
+        return _compact(_map_strings(value, refer))
 
     def unpack(self, packed: str) -> Any:
         def resolve(text: str) -> str:
