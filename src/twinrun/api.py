@@ -11,7 +11,7 @@ from twinrun.eval.human import AskPerson
 from twinrun.eval.launch import new_folder, off_the_loop, require_no_foreign_results, store_errors
 from twinrun.eval.manifest import write_manifest
 from twinrun.eval.plan import Plan, make_plan
-from twinrun.eval.runner import OnProgress, run_plan, workers_for
+from twinrun.eval.runner import OnProgress, machines_for, run_plan
 from twinrun.eval.settings import with_config
 from twinrun.eval.shipped import recording_path
 from twinrun.run import Run
@@ -36,7 +36,7 @@ def execute(
         replay = recording_path(given)
         recording = Recording(stack.enter_context(Store.reading(replay))) if replay else None
         plan = make_plan(given, recording)
-        if plan.base_url:
+        if plan.base_url and not plan.settings.scheduler:
             choose_sandbox(plan.settings.sandbox)  # refuse now, before a call is paid
         out = plan.settings.out or new_folder()
         require_no_foreign_results(out)
@@ -44,9 +44,9 @@ def execute(
             raise TwinrunError("--out is the recording in --replay. Choose another folder.")
 
         async def run_trials(store: Store) -> None:
-            async with workers_for(plan) as pool:
+            async with machines_for(plan) as machines:
                 for stage in stages(plan, store):
-                    await run_plan(stage, pool, store, recording, on_progress, ask_person)
+                    await run_plan(stage, machines, store, recording, on_progress, ask_person)
 
         with store_errors(out), Store.writing(out) as store:
             write_manifest(store, plan, recording)

@@ -85,6 +85,8 @@ def settings(
     out: Annotated[Path | None, option(
         "Run", "DIR", "The run's folder; give it again to resume. Default: under runs/.")] = None,
     concurrency: Annotated[int | None, option("Run", "C", "Trials at once. Default: 4.")] = None,
+    scheduler: Annotated[str | None, option(
+        "Run", "ADDRESS", "Run the trials on this Dask cluster.")] = None,
     retries: Annotated[int | None, option("Run", "N", "Of a failed call. Default: 5.")] = None,
     sandbox: Annotated[str | None, option(
         "Run", "KIND", "auto, bubblewrap, landlock, docker or none.")] = None,

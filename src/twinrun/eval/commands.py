@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 from twinrun.eval.pool import Serve, child_environment, kill_group
@@ -16,12 +17,14 @@ KEPT_ERROR_CHARACTERS = 8000
 class Command:
     """Stands in for a worker."""
 
-    def __init__(self, line: str) -> None:
-        self._line, self.retired, self.load = line, False, 1
+    def __init__(self, line: str, folder: Path | None) -> None:
+        self._line, self._folder = line, folder
 
     def kill(self) -> None:
-        self.retired = True
         kill_group(self._pid)
+
+    async def retire(self) -> bool:
+        return False
 
     async def run(self, spec: dict[str, Any], serve: Serve) -> dict[str, Any]:
         output, errors = bytearray(), bytearray()
@@ -29,6 +32,7 @@ class Command:
         process = await asyncio.create_subprocess_shell(
             # A watcher ends the program's group once this pipe closes, even if twinrun is killed.
             f"( (cat /dev/fd/{watched}; kill -9 0) >/dev/null 2>&1 & )\n{self._line}",
+            cwd=self._folder,
             pass_fds=[watched],
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,

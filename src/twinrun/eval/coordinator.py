@@ -2,17 +2,17 @@
 
 import os
 import tempfile
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
 from twinrun.eval.code_runs import CodeRuns
-from twinrun.eval.commands import Command
 from twinrun.eval.human import Human, Terminal
 from twinrun.eval.judging import Judging
+from twinrun.eval.machines import MachineLost, Machines, NoMachines, Process
 from twinrun.eval.plan import Plan
-from twinrun.eval.pool import Pool, Worker, WorkerDied
+from twinrun.eval.pool import WorkerDied
 from twinrun.eval.referee import Referee
 from twinrun.eval.scoring import ScorerFailed
 from twinrun.gateway.meter import Limits, Meter
@@ -24,6 +24,8 @@ from twinrun.store import Store, TrialId
 from twinrun.trial import StopReason
 
 Ending = tuple[StopReason, str]
+MACHINES_PER_TRIAL = 3
+"""How many may be lost under a trial before it is left for a resume, since it may be the cause."""
 
 
 class Saboteur(Protocol):
@@ -31,7 +33,7 @@ class Saboteur(Protocol):
 
     async def intercept(self, wanted: Wanted, send: Send) -> Attempt: ...
 
-    def started(self, trial: TrialId, process: Worker | Command) -> None: ...
+    def started(self, trial: TrialId, process: Process) -> None: ...
 
     def ended(self, trial: TrialId) -> bool:
         """Whether it killed the trial's process, so that the workflow must start again."""
@@ -43,14 +45,27 @@ class Coordinator:
     store: Store
     source: Source
     gateway: Gateway
-    pool: Pool
+    machines: Machines
     code_runs: CodeRuns
     judging: Judging
     terminal: Terminal
     saboteur: Saboteur | None
+    gave_up: str | None = None
 
-    async def run(self, trial: TrialId, *, alone: bool = False) -> bool:
+    async def run(self, trial: TrialId) -> bool:
         """Whether the trial finished. One that the run cut short keeps its calls for a resume."""
+        try:
+            for _ in range(MACHINES_PER_TRIAL):
+                try:
+                    return await self._attempt(trial)
+                except MachineLost as loss:  # which is not the arm's crash
+                    cause = str(loss)
+            self.gave_up = f"{MACHINES_PER_TRIAL} Dask workers failed under {trial}. {cause}"
+        except NoMachines as cause:
+            self.source.halted = self.source.halted or self._redactor.error(str(cause))
+        return False
+
+    async def _attempt(self, trial: TrialId, *, alone: bool = False) -> bool:
         self.store.begin(trial)
         meter, referee = self._officials(trial)
         keeps_state = self.plan.arms[trial.arm].options["checkpoints"] != "off"
@@ -61,17 +76,15 @@ class Coordinator:
         ):
             ending = await self._play(meter, referee, folder, alone=alone)
             while self.saboteur and self.saboteur.ended(trial):
-                await meter.settled()
                 referee.note("restarted")
                 ending = await self._play(meter, referee, folder, alone=alone)
-        await meter.settled()
         if meter.fault:
             raise meter.fault
         if meter.halted:
             return False
         if referee.is_in_doubt and not (alone or meter.stop):
             # Another trial may have killed or blocked the worker. Stored replies make this free.
-            return await self.run(trial, alone=True)
+            return await self._attempt(trial, alone=True)
         try:
             outcome = await referee.judge(ending, self.judging)
         except ScorerFailed as failure:
@@ -111,24 +124,24 @@ class Coordinator:
 
     async def _play(self, meter: Meter, referee: Referee, folder: str, *, alone: bool) -> Ending:
         trial, plan = meter.trial, self.plan
-        command, is_users = plan.arms[trial.arm].command, plan.scenarios[trial.scenario].file
-        place: AbstractAsyncContextManager[Worker | Command] = (
-            nullcontext(Command(command))
-            if command
-            else self.pool.worker(plan.sources[trial.scenario] if is_users else "", alone=alone)
-        )
-        async with AsyncExitStack() as stack:
-            with meter.waiting():  # for a worker to start, which is not the arm's time
-                process = await stack.enter_async_context(place)
-            token = stack.enter_context(self.gateway.admit(meter))
-            if self.saboteur:
-                self.saboteur.started(trial, process)
-            referee.is_in_doubt = False
-            try:
-                return await referee.watch(process, self._spec(trial, token, folder))
-            except WorkerDied as death:
-                referee.is_in_doubt = True
-                return "crash", str(death)
+        scenario = plan.sources[trial.scenario] if plan.scenarios[trial.scenario].file else ""
+        place = self.machines.process(scenario, plan.arms[trial.arm].command, alone=alone)
+        referee.is_in_doubt = False
+        try:
+            async with AsyncExitStack() as stack:
+                with meter.waiting():  # for a worker to start, which is not the arm's time
+                    process = await stack.enter_async_context(place)
+                token = stack.enter_context(self.gateway.admit(meter))
+                if self.saboteur:
+                    self.saboteur.started(trial, process)
+                ending = await referee.watch(process, self._spec(trial, token, folder))
+        except WorkerDied as death:
+            referee.is_in_doubt, ending = True, ("crash", str(death))
+        except MachineLost:
+            await meter.settled()  # so that the next attempt finds those replies
+            raise
+        await meter.settled()
+        return ending
 
     def _spec(self, trial: TrialId, token: str, folder: str) -> dict[str, Any]:
         plan = self.plan

@@ -47,11 +47,9 @@ def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> Non
             f"{plan.settings.out} holds a different run: {'; '.join(changes)}. "
             "Use its settings to resume it, or choose another --out."
         )
-    has_agentchat = any(arm.name == "agentchat" for arm in plan.arms.values())
-    libraries = LIBRARIES + ("autogen-agentchat", "autogen-ext") * has_agentchat
     made = {
         "date": datetime.now(UTC).date().isoformat(),
-        "versions": {name: version(name) for name in libraries}
+        "versions": {name: version(name) for name in libraries_of(plan)}
         | {"python": platform.python_version()},
     }
     for name, listed in cases.items():
@@ -83,6 +81,11 @@ def write_manifest(store: Store, plan: Plan, recording: Recording | None) -> Non
         unlike_recording=_differences(recorded_settings(recorded), settings) if recorded else [],
         halted=None,
     )
+
+
+def libraries_of(plan: Plan) -> list[str]:
+    has_agentchat = any(arm.name == "agentchat" for arm in plan.arms.values())
+    return [*LIBRARIES, *("autogen-agentchat", "autogen-ext") * has_agentchat]
 
 
 def _differences(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,10 @@ def make_plan(
     arms = choose_arms(settings, scenarios, before.get("arm_commands", {}))
     settings = settings.model_copy(update={"arms": tuple(arms), "scenarios": tuple(scenarios)})
     assert settings.model
+    if settings.scheduler and not find_spec("distributed"):
+        raise TwinrunError(
+            "--scheduler needs an extra. In twinrun's checkout: pip install '.[dask]'"
+        )
     if settings.until_decided and (settings.shard or len(arms) < 2):
         raise TwinrunError(
             "--until-decided needs two arms or more, and all cases: drop it, or --shard."

@@ -9,11 +9,14 @@ import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 from twinrun.errors import TwinrunError
 
-TRIALS_PER_WORKER = 32
+BUSY, FULL = 32, 128
+"""Trials in a worker: from the first, a free core gets a worker too; at the second, one must."""
+ALONE_AT_ONCE = 32
 LONGEST_LINE_BYTES = 256 * 1024**2
 Serve = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
@@ -27,15 +30,15 @@ class WorkerDied(Exception):
 
 
 class Worker:
-    def __init__(self, modules: list[str], group: str) -> None:
-        self.load, self.group = 0, group
+    def __init__(self, modules: list[str], scenario: str, folder: Path | None) -> None:
+        self.load, self.scenario = 0, scenario
         self.retired = False
         """Takes no more trials, and is killed once its others have ended."""
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._jobs: dict[int, tuple[Serve, asyncio.Future[dict[str, Any]]]] = {}
         self._numbers = itertools.count()
         self._answering: set[asyncio.Task[None]] = set()
-        self._life = asyncio.create_task(self._live(modules))
+        self._life = asyncio.create_task(self._live(modules, folder))
 
     async def ready(self) -> None:
         await asyncio.shield(self._ready)
@@ -55,15 +58,20 @@ class Worker:
         self.retired = True
         kill_group(self._pid)
 
+    async def retire(self) -> bool:
+        was_shared, self.retired = self.load > 1 or self.retired, True
+        return was_shared
+
     async def close(self) -> None:
         for task in (self._life, *self._answering):
             task.cancel()
         await asyncio.wait([self._life])
 
-    async def _live(self, modules: list[str]) -> None:
+    async def _live(self, modules: list[str], folder: Path | None) -> None:
         with tempfile.TemporaryFile() as errors:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "twinrun.eval.worker", *modules),
+                *(sys.executable, "-P", "-m", "twinrun.eval.worker", self.scenario, *modules),
+                cwd=folder,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
@@ -93,6 +101,8 @@ class Worker:
     def _receive(self, message: dict[str, Any]) -> None:
         if "ready" in message:
             self._ready.set_result(None)
+        elif "unfit" in message:
+            self._ready.set_exception(TwinrunError(message["unfit"]))
         elif job := self._jobs.get(message["job"]):
             if "ask" in message:
                 task = asyncio.create_task(self._answer(message, *job))
@@ -120,29 +130,32 @@ class Worker:
 class Pool:
     """Many trials share a worker, since importing the frameworks takes seconds."""
 
-    def __init__(self, modules: list[str]) -> None:
-        self._modules = modules
+    def __init__(self, modules: list[str], cores: int, folder: Path | None) -> None:
+        self._modules, self._cores, self._folder = modules, cores, folder
         self._workers: list[Worker] = []
+        self._alone = asyncio.Semaphore(ALONE_AT_ONCE)
 
     @contextlib.asynccontextmanager
-    async def worker(self, group: str, *, alone: bool = False) -> AsyncIterator[Worker]:
+    async def worker(self, scenario: str, *, alone: bool = False) -> AsyncIterator[Worker]:
         """Each user's scenario has workers of its own, since their modules may share names."""
-        own = (w for w in self._workers if w.group == group)
-        free = [w for w in own if not w.retired and w.load < TRIALS_PER_WORKER]
-        if free and not alone:
-            worker = free[0]
-        else:
-            self._workers.append(worker := Worker(self._modules, group))
-            worker.retired = alone
-        worker.load += 1
-        try:
-            await worker.ready()
-            yield worker
-        finally:
-            worker.load -= 1
-            if worker.retired and not worker.load:
-                self._workers.remove(worker)
-                await worker.close()
+        async with self._alone if alone else contextlib.nullcontext():
+            if alone or not (worker := self._with_room(scenario)):
+                self._workers.append(worker := Worker(self._modules, scenario, self._folder))
+                worker.retired = alone
+            worker.load += 1
+            try:
+                await worker.ready()
+                yield worker
+            finally:
+                worker.load -= 1
+                if worker.retired and not worker.load:
+                    self._workers.remove(worker)
+                    await worker.close()
+
+    def _with_room(self, scenario: str) -> Worker | None:
+        own = [w for w in self._workers if w.scenario == scenario and not w.retired]
+        room = BUSY if len(own) < self._cores else FULL
+        return min((w for w in own if w.load < room), key=lambda w: w.load, default=None)
 
     async def close(self) -> None:
         for worker in self._workers:

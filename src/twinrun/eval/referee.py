@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from twinrun.errors import TwinrunError
 from twinrun.eval.code_runs import CodeRuns
-from twinrun.eval.commands import Command
 from twinrun.eval.human import HUMAN_STEP, Human
 from twinrun.eval.judging import Judging, Unjudged
-from twinrun.eval.pool import Declined, Worker
+from twinrun.eval.machines import NoMachines, Process
+from twinrun.eval.pool import Declined
 from twinrun.eval.scoring import ScorerFailed, score
 from twinrun.eval.threads import in_background
 from twinrun.gateway.meter import Meter
@@ -38,9 +38,9 @@ class Referee:
         self._jobs: Counter[str] = Counter()
         self._has_firm_answer = self.is_in_doubt = False
 
-    async def watch(self, worker: Worker | Command, spec: dict[str, Any]) -> tuple[StopReason, str]:
+    async def watch(self, process: Process, spec: dict[str, Any]) -> tuple[StopReason, str]:
         meter = self._meter
-        running = asyncio.create_task(worker.run(spec, self._serve))
+        running = asyncio.create_task(process.run(spec, self._serve))
         refused_for = 0
         try:
             while not (await asyncio.wait([running], timeout=1))[0]:
@@ -55,8 +55,7 @@ class Referee:
             else:
                 return running.result()["stop_reason"], running.result()["detail"]
             # Another trial may have kept this one from running, by holding the interpreter.
-            self.is_in_doubt = worker.load > 1 or worker.retired
-            worker.retired = True
+            self.is_in_doubt = await process.retire()
             return "timeout", "The arm neither finished nor called the model."
         finally:
             running.cancel()
@@ -128,6 +127,8 @@ class Referee:
         self._jobs[job.key] += 1
         try:
             return await self._code_runs.run(self._meter.trial, job, occurrence, purpose)
+        except NoMachines:
+            raise
         except TwinrunError as no_sandbox:
             detail = f"The recording has no result for this code. {no_sandbox}"
             self._meter.stop = ("replay_miss", detail)

@@ -9,6 +9,7 @@ from twinrun.custom.loading import load_scenario
 from twinrun.errors import TwinrunError
 from twinrun.eval.code_runs import CodeRuns
 from twinrun.eval.lineup import recorded_ref
+from twinrun.eval.machines import ThisMachine
 from twinrun.eval.scoring import score
 from twinrun.sandbox import Execution, Job
 from twinrun.scenarios.base import Case, Scenario
@@ -38,7 +39,7 @@ def scorers_for(store: Store, run: Path, refs: list[str]) -> dict[str, AnyScenar
 
 def rescore(store: Store, scenarios: dict[str, AnyScenario], sandbox_kind: str) -> list[TrialId]:
     """Changes every score or, if it fails, none. Returns the trials whose success changed."""
-    code_runs = CodeRuns(store, None, sandbox_kind)
+    code_runs = CodeRuns(store, None, ThisMachine([], sandbox_kind))
     cases = {name: _cases(store, scenario) for name, scenario in scenarios.items()}
     scores, changed = {}, []
     for trial, outcome in store.outcomes().items():

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from decimal import Decimal
 
 from twinrun.eval.code_runs import CodeRuns
@@ -10,8 +10,8 @@ from twinrun.eval.connection import Check, connected
 from twinrun.eval.coordinator import Coordinator, Saboteur
 from twinrun.eval.human import AskPerson, Terminal
 from twinrun.eval.judging import Judging
+from twinrun.eval.machines import Machines, ThisMachine
 from twinrun.eval.plan import Plan
-from twinrun.eval.pool import Pool
 from twinrun.gateway.server import Gateway
 from twinrun.gateway.source import Source
 from twinrun.store import Recording, Store, TrialId
@@ -22,7 +22,7 @@ OnProgress = Callable[[int, int, Decimal], None]
 
 
 @asynccontextmanager
-async def workers_for(*plans: Plan) -> AsyncIterator[Pool]:
+async def machines_for(*plans: Plan) -> AsyncIterator[Machines]:
     modules = {
         arm.module(scenario)
         for plan in plans
@@ -30,16 +30,20 @@ async def workers_for(*plans: Plan) -> AsyncIterator[Pool]:
         for scenario in plan.scenarios.values()
         if not arm.command
     }
-    pool = Pool(sorted(modules))
-    try:
-        yield pool
-    finally:
-        await pool.close()
+    settings = plans[0].settings
+    if settings.scheduler:
+        from twinrun.eval.cluster.client import connect
+
+        async with connect(settings.scheduler, plans[0], sorted(modules)) as cluster:
+            yield cluster
+    else:
+        async with aclosing(ThisMachine(sorted(modules), settings.sandbox)) as machine:
+            yield machine
 
 
 async def run_plan(
     plan: Plan,
-    pool: Pool,
+    machines: Machines,
     store: Store,
     recording: Recording | None,
     on_progress: OnProgress,
@@ -68,13 +72,13 @@ async def run_plan(
         if not recording and due:
             await source.checked()  # before the frameworks load, which takes seconds
         gateway = await stack.enter_async_context(Gateway().serving())
-        code_runs = CodeRuns(store, recording, settings.sandbox)
+        code_runs = CodeRuns(store, recording, machines)
         coordinator = Coordinator(
             plan,
             store,
             source,
             gateway,
-            pool,
+            machines,
             code_runs,
             Judging(plan, source),
             Terminal(ask_person),
@@ -96,4 +100,4 @@ async def run_plan(
             for lane in lanes:
                 lane.cancel()
             await asyncio.gather(*lanes, return_exceptions=True)
-        store.set_meta(halted=source.halted)
+        store.set_meta(halted=source.halted or coordinator.gave_up)

@@ -47,6 +47,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     budget: Dollars | None = None
     margin: Annotated[float, Field(ge=1, le=50)] = 10
     concurrency: Count = 4
+    scheduler: str | None = None
     retries: Annotated[int, Field(ge=0, le=100)] = 5
     sandbox: Literal["auto", "bubblewrap", "landlock", "docker", "none"] = "auto"
     replay: Path | None = None

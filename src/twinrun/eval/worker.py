@@ -15,10 +15,11 @@ from typing import Any, TextIO
 from pydantic import BaseModel
 
 from twinrun.custom.loading import load_scenario
+from twinrun.errors import TwinrunError
 from twinrun.tracebacks import without_folders
 from twinrun.trial import Stopped, Trial
 
-_loading, _load_once = threading.Lock(), cache(load_scenario)
+_load_once = cache(load_scenario)
 
 
 class Channel:
@@ -58,8 +59,7 @@ def _plain(value: object) -> object:
 
 def run_trial(channel: Channel, job: int, spec: dict[str, Any]) -> None:
     try:
-        with _loading:
-            scenario = _load_once(spec.pop("scenario"))
+        scenario = _load_once(spec.pop("scenario"))
         arm = importlib.import_module(spec.pop("module"))
         spec["input"] = scenario.input_type(**spec["input"])
         reason = arm.run(scenario, Trial(**spec, ask_coordinator=partial(channel.ask, job)))
@@ -72,7 +72,8 @@ def run_trial(channel: Channel, job: int, spec: dict[str, Any]) -> None:
         )
 
 
-def main(modules: list[str]) -> None:
+def main(scenario: str, *modules: str) -> None:
+    """`scenario` is empty for the built-in ones."""
     # The pipes are moved aside, so that an arm's print or input cannot disturb them.
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     channel = Channel(os.fdopen(os.dup(1), "w", encoding="utf-8"))
@@ -82,6 +83,12 @@ def main(modules: list[str]) -> None:
     gc.disable()  # the frameworks make many objects as they load, and free few
     for module in modules:
         importlib.import_module(module)
+    try:
+        if scenario:
+            _load_once(scenario)
+    except TwinrunError as error:  # which must not pass for a crash of each arm
+        channel.send({"unfit": str(error)})
+        return
     gc.freeze()
     gc.enable()
     channel.send({"ready": True})
@@ -97,4 +104,4 @@ def main(modules: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(*sys.argv[1:])

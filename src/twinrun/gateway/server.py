@@ -53,14 +53,8 @@ class Gateway:
         ):
             app.router.add_route(method, f"/v1/{path}", partial(self._serve, handler))
         app.router.add_route("*", "/{path:.*}", _unknown)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
-            self.base_url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+        async with listening(app) as self.base_url:
             yield self
-        finally:
-            await runner.cleanup()
 
     @contextmanager
     def admit(self, meter: Meter) -> Iterator[str]:
@@ -73,9 +67,8 @@ class Gateway:
             del self._guests[token]
 
     async def _serve(self, handler: _Handler, request: web.Request) -> web.Response:
-        guest = self._guests.get(request.headers.get("Authorization", "").removeprefix("Bearer "))
-        if guest is None:
-            return _error(401, "invalid_api_key", "This is not the token of a live trial.")
+        if (guest := self._guests.get(bearer(request))) is None:
+            return unknown_token()
         try:
             return await handler(request, guest)
         except _BadRequest as bad:
@@ -89,6 +82,26 @@ class Gateway:
         except Exception as error:
             guest.meter.fault = error
             return _error(402, "run_halted", "The gateway failed.")
+
+
+@asynccontextmanager
+async def listening(app: web.Application) -> AsyncIterator[str]:
+    """Serves on loopback, and gives the base URL."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+    finally:
+        await runner.cleanup()
+
+
+def bearer(request: web.Request) -> str:
+    return request.headers.get("Authorization", "").removeprefix("Bearer ")
+
+
+def unknown_token() -> web.Response:
+    return _error(401, "invalid_api_key", "This is not the token of a live trial.")
 
 
 async def _chat(request: web.Request, guest: _Guest) -> web.Response:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from twinrun.analysis.exchanges import text_of
 from twinrun.eval.commands import Command
+from twinrun.eval.machines import Process
 from twinrun.eval.plan import Plan
 from twinrun.eval.pool import Worker
 from twinrun.gateway.failures import Failure
@@ -55,7 +56,8 @@ class Injector:
             attempt = self._script(wanted) if self.scripted else await send()
         return self._changed(attempt, wanted, course) if attempt.reply else attempt
 
-    def started(self, trial: TrialId, process: Worker | Command) -> None:
+    def started(self, trial: TrialId, process: Process) -> None:
+        assert isinstance(process, Worker | Command)  # stress takes no --scheduler
         self._running[trial] = process
 
     def ended(self, trial: TrialId) -> bool:

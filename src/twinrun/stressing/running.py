@@ -21,7 +21,7 @@ from twinrun.eval.launch import (
 )
 from twinrun.eval.manifest import write_manifest
 from twinrun.eval.plan import SCRIPTED_URL, Plan, make_plan
-from twinrun.eval.runner import OnProgress, run_plan, workers_for
+from twinrun.eval.runner import OnProgress, machines_for, run_plan
 from twinrun.eval.settings import refuse_partial_plans, with_config
 from twinrun.report import stress as wording
 from twinrun.report.pages import render
@@ -90,6 +90,8 @@ def _plan(given: Mapping[str, Any]) -> Plan:
     if "replay" in given:
         raise TwinrunError("A fault changes the requests, so stress cannot replay. Drop --replay.")
     refuse_partial_plans(given)
+    if given.get("scheduler"):
+        raise TwinrunError("Stress kills processes, so it runs on this machine. Drop --scheduler.")
     values = DEFAULTS | dict(given) | ({} if "model" in given else SCRIPTED)
     plan = make_plan(values, None)
     scenarios = plan.scenarios.values()
@@ -118,7 +120,7 @@ async def _run(
 ) -> list[str]:
     spent = {name: spent_in(out / name) for name in names}
     calls_at_once = asyncio.Semaphore(plan.settings.concurrency)
-    async with workers_for(plan) as pool:
+    async with machines_for(plan) as machines:
         for count, name in enumerate(names):
             fault, changes = None if name == CLEAN else name, {"out": out / name}
             settings = plan.settings.model_copy(
@@ -135,7 +137,7 @@ async def _run(
                 report = partial(
                     overall, on_progress, count * len(plan.trials), len(names) * len(plan.trials)
                 )
-                await run_plan(own, pool, store, None, report, lambda question: "", injector)
+                await run_plan(own, machines, store, None, report, lambda question: "", injector)
                 spent[name], halted = store.spent(), store.meta()["halted"]
             if halted:
                 return names[: count + 1]

@@ -11,7 +11,7 @@ from twinrun.eval.human import AskPerson
 from twinrun.eval.launch import overall, spent_in
 from twinrun.eval.manifest import write_manifest
 from twinrun.eval.plan import Plan, make_plan
-from twinrun.eval.runner import OnProgress, run_plan, workers_for
+from twinrun.eval.runner import OnProgress, machines_for, run_plan
 from twinrun.eval.settings import validate
 from twinrun.store import Recording, Store
 from twinrun.sweeps.grid import Pass
@@ -40,7 +40,7 @@ async def run_passes(
     total, before = sum(len(plan.trials) for plan in plans), 0
     earlier = [recording] if recording else []
     with ExitStack() as stack:
-        async with workers_for(*plans) as pool:
+        async with machines_for(*plans) as machines:
             for count, (plan, folder) in enumerate(zip(plans, folders, strict=True), 1):
                 elsewhere = sum(spent.values(), -spent[folder])
                 source = Recording(*earlier) if earlier else None
@@ -55,7 +55,7 @@ async def run_passes(
                         has_recorded_limits=same_limits,
                         preflight=count == 1,
                     )
-                    await run_plan(own, pool, store, source, report, ask_person)
+                    await run_plan(own, machines, store, source, report, ask_person)
                     spent[folder], halted = store.spent(), store.meta()["halted"]
                 if halted:
                     return folders[:count]

@@ -70,7 +70,7 @@ def execute(
             raise TwinrunError(f"{out} holds a run. Give the sweep another --out.")
         require_no_foreign_results(out)
         plans = plan_passes(given, planned, out, recording)
-        if plans[0].base_url:
+        if plans[0].base_url and not settings.scheduler:
             choose_sandbox(settings.sandbox)  # refuse now, before a call is paid
         on_start(plans[0], out, sum(len(plan.trials) for plan in plans))
         with store_errors(out):

@@ -1,0 +1,52 @@
+"""A scripted provider. The address sets its latency: http://127.0.0.1:PORT/SECONDS/v1"""
+
+import asyncio
+import hashlib
+import json
+import socket
+import time
+
+from aiohttp import web
+
+ledger: dict[str, list] = {"sent": [], "arrived": [], "answered": []}
+
+
+async def complete(request: web.Request) -> web.Response:
+    ledger["arrived"].append(time.time())
+    body = await request.json()
+    texts = json.dumps([message["content"] for message in body["messages"]])
+    ledger["sent"].append(mark := hashlib.sha256(texts.encode()).hexdigest())
+    await asyncio.sleep(float(request.match_info["latency"]))
+    # Each reply is its own, since a store keeps equal texts once.
+    said = " ".join(f"Note {n} is on {mark[n : n + 24]}." for n in range(10)) + " The answer is 42."
+    sent, received = len(texts) // 4, len(said) // 4
+    message = {"role": "assistant", "content": said}
+    ledger["answered"].append(time.time())
+    return web.json_response(
+        {"id": f"chatcmpl-{mark[:24]}", "object": "chat.completion", "created": 1}
+        | {"model": body["model"]}
+        | {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+        | {
+            "usage": {
+                "prompt_tokens": sent,
+                "completion_tokens": received,
+                "total_tokens": sent + received,
+            }
+        }
+    )
+
+
+async def hand_over_ledger(_: web.Request) -> web.Response:
+    response = web.json_response(ledger)
+    for entries in ledger.values():
+        entries.clear()
+    return response
+
+
+if __name__ == "__main__":
+    app = web.Application(client_max_size=2**26)
+    app.router.add_post("/{latency}/v1/chat/completions", complete)
+    app.router.add_get("/ledger", hand_over_ledger)
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    print(listener.getsockname()[1], flush=True)
+    web.run_app(app, sock=listener, backlog=1024, access_log=None, print=None)

@@ -1,0 +1,1 @@
+"""Runs arms and their code on Dask workers. The store, key and budget stay with the coordinator."""

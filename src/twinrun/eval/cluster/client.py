@@ -1,0 +1,150 @@
+"""Keeps a host on each of a cluster's workers, as they come and go, and shares out the work."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import aiohttp
+from distributed import Client
+
+from twinrun.errors import TwinrunError
+from twinrun.eval.cluster.host import POLL_SECONDS, Host
+from twinrun.eval.cluster.luggage import installation, pack
+from twinrun.eval.cluster.remote import Remote
+from twinrun.eval.machines import MachineLost, NoMachines, Process
+from twinrun.eval.manifest import libraries_of
+from twinrun.eval.plan import Plan
+from twinrun.sandbox import Execution, Job
+
+CONNECT_SECONDS = 10
+PATIENCE_SECONDS = 120
+"""How long a run waits while the cluster has no worker."""
+HOSTS_PER_JOB = 3
+INSTALL = "Install the same twinrun, with the dask extra, on the scheduler and on each worker."
+
+
+@contextlib.asynccontextmanager
+async def connect(address: str, plan: Plan, modules: list[str]) -> AsyncIterator["Cluster"]:
+    """Raises before any call is paid if a worker that is there now cannot do the work."""
+    async with contextlib.AsyncExitStack() as stack:
+        to_gateway = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()
+        )
+        cluster = Cluster(plan, modules, await stack.enter_async_context(to_gateway))
+        try:
+            client = Client(
+                address, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS
+            )
+            stack.push_async_callback(client.close)
+            await client
+        except Exception as error:  # Dask has no kind of its own for a bad address
+            raise TwinrunError(
+                f"No Dask scheduler answers at {address}: {str(error).rstrip('.')}. "
+                "Give --scheduler the address that `dask scheduler` printed."
+            ) from None
+        stack.enter_context(client.as_current())  # an actor looks its client up
+        tending = asyncio.create_task(cluster.tend(client))
+        try:
+            await cluster.opened()
+            yield cluster
+        finally:
+            tending.cancel()
+            await asyncio.wait([tending])
+
+
+class Cluster:
+    def __init__(self, plan: Plan, modules: list[str], http: aiohttp.ClientSession) -> None:
+        self._plan, self._modules, self._http = plan, modules, http
+        self._luggage, self._versions = pack(plan), installation(libraries_of(plan))
+        self._ready: list[Remote] = []
+        self._lives: dict[str, asyncio.Task[None]] = {}
+        self._problem: str | None = None
+
+    async def tend(self, client: Any) -> None:
+        try:
+            while True:
+                with contextlib.suppress(Exception):  # if the scheduler is gone, so are the hosts
+                    self._follow(client, await client.nthreads())
+                await asyncio.sleep(POLL_SECONDS)
+        finally:
+            for life in self._lives.values():
+                life.cancel()
+            await asyncio.gather(*self._lives.values(), return_exceptions=True)
+
+    async def opened(self) -> None:
+        await self._hosts()
+        # A worker that is busy with others' tasks joins later.
+        deadline = time.monotonic() + CONNECT_SECONDS
+        while len(await self._hosts()) < len(self._lives) and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+
+    @contextlib.asynccontextmanager
+    async def process(
+        self, scenario: str, command: str | None, *, alone: bool
+    ) -> AsyncIterator[Process]:
+        host = min(await self._hosts(), key=lambda host: len(host.seats) / host.cores)
+        async with host.process(scenario, command, alone=alone) as process:
+            yield process
+
+    async def execute(self, job: Job) -> tuple[Execution, float]:
+        for _ in range(HOSTS_PER_JOB):
+            host = min(await self._hosts(), key=lambda host: host.jobs / host.cores)
+            with contextlib.suppress(MachineLost):
+                return await host.execute(job)
+        raise NoMachines(f"{HOSTS_PER_JOB} Dask workers were lost while they ran one program.")
+
+    async def _hosts(self) -> list[Remote]:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self._problem:
+            if hosts := [host for host in self._ready if not host.link.is_closed]:
+                return hosts
+            if time.monotonic() > deadline:
+                self._problem = (
+                    f"The cluster has had no worker for {PATIENCE_SECONDS} seconds. "
+                    f"Start one: dask worker {self._plan.settings.scheduler}"
+                )
+            await asyncio.sleep(0.05)
+        raise NoMachines(self._problem)
+
+    def _follow(self, client: Any, workers: dict[str, int]) -> None:
+        for address, life in list(self._lives.items()):
+            if life.done():
+                del self._lives[address]
+            elif address not in workers:
+                life.cancel()
+        for address in workers.keys() - self._lives.keys():
+            self._lives[address] = asyncio.create_task(self._live(client, address))
+
+    async def _live(self, client: Any, address: str) -> None:
+        held = client.submit(Host, actor=True, workers=[address], pure=False)
+        try:
+            await self._host(await held)
+        except MachineLost:
+            pass
+        except TwinrunError as error:
+            self._problem = f"The Dask worker {address} cannot do this run. {error}"
+        except Exception as error:
+            await asyncio.sleep(2 * POLL_SECONDS)  # in which it is cancelled, if the worker died
+            self._problem = f"The Dask worker {address} failed: {error!r:.300}. {INSTALL}"
+        finally:
+            held.release()
+
+    async def _host(self, actor: Any) -> None:
+        plan, found = self._plan, await actor.versions(libraries_of(self._plan))
+        for name, wanted in self._versions.items():
+            if found.get(name) != wanted:
+                raise TwinrunError(f"Its {name} is {found.get(name)}, not {wanted}. {INSTALL}")
+        cores = await actor.start(self._modules, plan.settings.sandbox, self._luggage)
+        host = Remote(cores, self._http)
+        carrying = asyncio.create_task(host.carry(actor))
+        scenarios = {plan.sources[name] if s.file else "" for name, s in plan.scenarios.items()}
+        try:
+            checks = (sorted(scenarios) if self._modules else [], bool(plan.base_url))
+            await host.link.call("check", *checks)
+            self._ready = [*(ready for ready in self._ready if not ready.link.is_closed), host]
+            await carrying
+        finally:
+            carrying.cancel()
+            await asyncio.wait([carrying])

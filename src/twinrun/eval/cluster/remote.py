@@ -1,0 +1,115 @@
+"""The coordinator's end of one host."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from twinrun.eval.cluster.link import Link
+from twinrun.eval.machines import MachineLost
+from twinrun.eval.pool import Declined, Serve
+from twinrun.sandbox import Execution, Job
+
+SILENT_SECONDS = 60
+"""A host that says nothing for this long is lost, even if its connection is open."""
+
+
+@dataclass
+class Seat:
+    """Stands in for a trial's process on the host."""
+
+    link: Link
+    number: int
+    gateway: URL = field(init=False)
+    _serve: Serve = field(init=False)
+    _fault: Exception | None = None
+
+    async def run(self, spec: dict[str, Any], serve: Serve) -> dict[str, Any]:
+        self.gateway, self._serve = URL(spec["base_url"]), serve
+        try:
+            return dict(await self.link.call("run", self.number, spec))
+        finally:
+            if self._fault:
+                raise self._fault
+
+    async def serve(self, method: str, arguments: dict[str, Any]) -> Any:
+        try:
+            return await self._serve(method, arguments)
+        except Declined:
+            raise
+        except Exception as error:  # the coordinator's own, such as a full disk
+            self._fault = error
+            raise
+
+    async def retire(self) -> bool:
+        return bool(await self.link.call("retire", self.number))
+
+
+class Remote:
+    def __init__(self, cores: int, http: aiohttp.ClientSession) -> None:
+        self.cores, self.jobs = cores, 0
+        self.seats: dict[int, Seat] = {}
+        self.link, self._http = Link(self._serve, self._forward), http
+        self._numbers = itertools.count()
+
+    async def carry(self, actor: Any) -> None:
+        """Moves the link's messages until the host is lost.
+
+        Only this end opens connections, and only to the scheduler, so it needs no open port.
+        """
+
+        async def send() -> None:
+            while True:
+                batch = await self.link.outgoing(SILENT_SECONDS)
+                await asyncio.wait_for(actor.deliver(batch), SILENT_SECONDS)
+
+        async def receive() -> None:
+            while True:
+                self.link.incoming(await asyncio.wait_for(actor.collect(), SILENT_SECONDS))
+
+        directions = [asyncio.create_task(send()), asyncio.create_task(receive())]
+        try:
+            await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for direction in directions:
+                direction.cancel()
+            await self.link.close()
+            await asyncio.gather(*directions, return_exceptions=True)
+
+    @contextlib.asynccontextmanager
+    async def process(
+        self, scenario: str, command: str | None, *, alone: bool
+    ) -> AsyncIterator[Seat]:
+        number = next(self._numbers)
+        seat = self.seats[number] = Seat(self.link, number)
+        try:
+            await self.link.call("seat", number, scenario, command, alone)
+            yield seat
+        finally:
+            del self.seats[number]
+            with contextlib.suppress(MachineLost):
+                await self.link.call("leave", number)
+
+    async def execute(self, job: Job) -> tuple[Execution, float]:
+        self.jobs += 1
+        try:
+            execution, seconds = await self.link.call("execute", job.model_dump())
+        finally:
+            self.jobs -= 1
+        return Execution(**execution), seconds
+
+    async def _serve(self, seat: int, method: str, arguments: dict[str, Any]) -> Any:
+        return await self.seats[seat].serve(method, arguments)
+
+    async def _forward(
+        self, seat: int, method: str, path: str, headers: dict[str, str], body: str
+    ) -> tuple[int, str, str]:
+        url = self.seats[seat].gateway.with_path(path, encoded=True)
+        request = self._http.request(method, url, headers=headers, data=body.encode("latin-1"))
+        async with request as response:
+            return response.status, response.content_type, (await response.read()).decode("latin-1")
