@@ -10,6 +10,8 @@ from twinrun.eval.arms import ARMS
 from twinrun.eval.options import OPTIONS
 from twinrun.scenarios import SCENARIOS
 
+BASELINE = Path(__file__).with_name("baseline.json")
+
 DRAWS = True
 
 
@@ -98,8 +100,11 @@ def test_list_shows_every_scenario_arm_and_option(cli):
     assert all(name in output for name in [*SCENARIOS, *ARMS, *(o.usage for o in OPTIONS)])
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "twinrun", "bench", "--help"]
+@pytest.mark.parametrize("line", ["--help", "bench --help", "list", "compare BASE BASE"])
+def test_light_commands_import_nothing_heavy(line):
+    arguments = [str(BASELINE) if word == "BASE" else word for word in line.split()]
+    command = [sys.executable, "-X", "importtime", "-m", "twinrun", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported and not imported & {"autogen", "langgraph", "pandas", "matplotlib"}
+    heavy = {"autogen", "autogen_agentchat", "langgraph", "openai", "pandas", "matplotlib"}
+    assert "typer" in imported and not {name.partition(".")[0] for name in imported} & heavy

@@ -98,12 +98,14 @@ def seconds(bench: Bench, options: argparse.Namespace) -> None:
     for latency in (0.01,) if options.quick else (1, 0.1):
         for arm in ARMS:
             sizes = {1: 1, 2: 2} if options.quick else {1: 8, 64: 320}
-            means = {
-                at_once: fmean(column(bench.twinrun(arm, n, at_once, latency=latency), "seconds"))
-                for at_once, n in sizes.items()
-            }
-            shown = ", ".join(f"{mean:.3f} at concurrency {n}" for n, mean in means.items())
-            print(f"seconds for {CALLS_PER_TRIAL} calls of {latency} s, {arm}: {shown}")
+            for at_once, trials in sizes.items():
+                taken = bench.twinrun(arm, trials, at_once, latency=latency)
+                served = sum(taken.ledger["answered"][1:]) - sum(taken.ledger["arrived"][1:])
+                print(
+                    f"{arm}, latency {latency}, concurrency {at_once}: "
+                    f"{fmean(column(taken, 'seconds')):.3f} seconds per trial, "
+                    f"{served / trials:.3f} by the server's clock"
+                )
 
 
 def column(taken: Taken, name: str) -> list[float]:

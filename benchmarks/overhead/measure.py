@@ -29,10 +29,6 @@ class Taken:
     ledger: dict[str, list]
     out: Path
 
-    @property
-    def calls(self) -> int:
-        return len(self.ledger["sent"])
-
 
 class Bench:
     def __init__(self, port: int, folder: Path) -> None:

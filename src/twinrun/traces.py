@@ -9,6 +9,7 @@ from twinrun.analysis.exchanges import Exchange, read_exchanges, text_of
 from twinrun.analysis.from_store import open_run, read_store
 from twinrun.analysis.rows import Row
 from twinrun.errors import TwinrunError
+from twinrun.gateway import embeddings
 from twinrun.store.records import Json
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ def _attributes(exchange: Exchange, *, content: bool) -> Json:
     call, reply, usage = exchange.call, exchange.call.reply or {}, exchange.call.usage
     reasons = [choice["finish_reason"] for choice in reply.get("choices", [])]
     found: Json = {
-        "gen_ai.operation.name": "embeddings" if call.role == "embeddings" else "chat",
+        "gen_ai.operation.name": "embeddings" if call.role == embeddings.ROLE else "chat",
         "gen_ai.provider.name": "openai",  # the conventions name the API, not the host
         "gen_ai.agent.name": call.role or None,
         "gen_ai.response.model": reply.get("model"),

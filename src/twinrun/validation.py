@@ -1,14 +1,34 @@
-"""Turns pydantic's first complaint about a user's settings into a message with the cure."""
+"""Checks a user's settings, and words the first complaint with its cure."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from twinrun.errors import TwinrunError
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 Keys = Sequence[str | int]
+
+
+def _regular_expression(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"It is not a regular expression: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_regular_expression)]
+
+
+def require_format(found: object, known: int, file: Path) -> None:
+    if found != known:
+        raise TwinrunError(
+            f"{file} has format {found}; this release reads {known}. Upgrade twinrun."
+        )
 
 
 def checked(model: type[ModelT], values: Mapping[str, Any], named: Callable[[Keys], str]) -> ModelT:

@@ -13,6 +13,7 @@ from twinrun.digest import digest
 from twinrun.errors import TwinrunError
 from twinrun.sheets import read_text
 from twinrun.store.records import Json
+from twinrun.validation import require_format
 
 FORMAT = 1
 MARK = "twinrun_baseline"
@@ -89,10 +90,7 @@ def read_baseline(file: Path) -> Results:
     cure = "Write it again with `twinrun baseline RUN`, or give a run's folder or a trials.csv."
     try:
         found = json.loads(read_text(file))
-        if (version := found[MARK]) != FORMAT:
-            raise TwinrunError(
-                f"{file} has format {version}; this release reads 1. Upgrade twinrun."
-            )
+        require_format(found[MARK], FORMAT, file)
         stored = _Baseline(**found)
     except ValidationError as errors:
         place = ".".join(map(str, errors.errors()[0]["loc"]))

@@ -130,8 +130,6 @@ class _Loop(Described, CodeLoop[Fields, Any]):
 
 
 class _Reviewed(_Loop, ReviewLoop[Fields, Any]):
-    shape = "review_loop"
-
     def __init__(self, description: Description, folder: Path) -> None:
         super().__init__(description, folder)
         *planner, _, reviewer = description.roles

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 from twinrun.errors import TwinrunError
 from twinrun.sheets import column_name, read_text
 from twinrun.trial import COMPACTOR, JUDGE, SELECTOR
-from twinrun.validation import Keys, checked, dotted
+from twinrun.validation import Keys, Pattern, checked, dotted, require_format
 
 FORMAT = 1
 PLACEHOLDER = re.compile(r"\{([^\W\d][\w -]{0,59})\}")
@@ -29,14 +29,6 @@ _OPTIONS = {
 _REQUIRED = {"function": "function", "judge": "rubric"}
 
 
-def _regular_expression(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"It is not a regular expression: {error}") from None
-    return pattern
-
-
 def _role_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name) or name in _RESERVED:
         raise ValueError(f"Use letters, digits and underscores, and none of {', '.join(_RESERVED)}")
@@ -44,7 +36,6 @@ def _role_name(name: str) -> str:
 
 
 Column = Annotated[str, AfterValidator(column_name)]
-Pattern = Annotated[str, AfterValidator(_regular_expression)]
 Text = Annotated[str, AfterValidator(str.strip), Field(min_length=1)]
 
 
@@ -148,8 +139,7 @@ def read_description(file: Path) -> Description:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise TwinrunError(f"{file} is not valid TOML: {error}. Mend it.") from None
-    if (found := table.pop("format", FORMAT)) != FORMAT:
-        raise TwinrunError(f"{file} has format {found}; this release reads 1. Upgrade twinrun.")
+    require_format(table.pop("format", FORMAT), FORMAT, file)
 
     def named(keys: Keys) -> str:
         return f"{file}, line {_line_of(text, keys)}: {dotted(keys)}"

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from twinrun.analysis.choice import Drivers
 from twinrun.errors import TwinrunError
+from twinrun.validation import require_format
 
 FORMAT = 1
 _STAMP = re.compile(r"<!-- twinrun-decision\s+(\{.*?\})\s+-->", re.S)
@@ -34,8 +35,7 @@ class Stamp(BaseModel, frozen=True):
 def read_stamp(text: str, file: Path) -> Stamp:
     try:
         fields = json.loads(_STAMP.findall(text)[-1])
-        if (found := fields.pop("format")) != FORMAT:
-            raise TwinrunError(f"{file} has format {found}; this release reads 1. Upgrade twinrun.")
+        require_format(fields.pop("format"), FORMAT, file)
         stamp = Stamp(**fields)
         if stamp.chosen in (None, *stamp.options):
             return stamp

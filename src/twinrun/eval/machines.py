@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import resource
 import time
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,6 +13,8 @@ from twinrun.errors import TwinrunError
 from twinrun.eval.commands import Command
 from twinrun.eval.pool import Pool, Serve
 from twinrun.sandbox import Execution, Job, Sandbox, choose_sandbox
+
+FILES_PER_TRIAL = 16
 
 
 class MachineLost(Exception):
@@ -66,6 +69,16 @@ class ThisMachine:
 
     async def aclose(self) -> None:
         await self._pool.close()
+
+
+def allow_open_files(trials: int) -> None:
+    """Each trial in flight holds sockets, and running out would pass for the provider's failure."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 256 + FILES_PER_TRIAL * trials
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            raised = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
 
 
 def _timed(sandbox: Sandbox, job: Job) -> tuple[Execution, float]:

@@ -10,7 +10,7 @@ from twinrun.eval.connection import Check, connected
 from twinrun.eval.coordinator import Coordinator, Saboteur
 from twinrun.eval.human import AskPerson, Terminal
 from twinrun.eval.judging import Judging
-from twinrun.eval.machines import Machines, ThisMachine
+from twinrun.eval.machines import Machines, ThisMachine, allow_open_files
 from twinrun.eval.plan import Plan
 from twinrun.gateway.server import Gateway
 from twinrun.gateway.source import Source
@@ -31,6 +31,7 @@ async def machines_for(*plans: Plan) -> AsyncIterator[Machines]:
         if not arm.command
     }
     settings = plans[0].settings
+    allow_open_files(settings.concurrency)
     if settings.scheduler:
         from twinrun.eval.cluster.client import connect
 

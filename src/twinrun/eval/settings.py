@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from twinrun.custom.refs import is_path
 from twinrun.errors import TwinrunError
-from twinrun.validation import Keys, ModelT, checked, dotted
+from twinrun.validation import Keys, ModelT, Pattern, checked, dotted, require_format
 
 CONFIG_NAME = "twinrun.toml"
 CONFIG_FORMAT = 1
@@ -51,7 +51,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     retries: Annotated[int, Field(ge=0, le=100)] = 5
     sandbox: Literal["auto", "bubblewrap", "landlock", "docker", "none"] = "auto"
     replay: Path | None = None
-    ignore: tuple[str, ...] = ()
+    ignore: tuple[Pattern, ...] = ()
     rewrite: tuple[Literal["strip-names", "merge-messages"], ...] = ()
     out: Path | None = None
 
@@ -80,16 +80,6 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
         if not parts or int(parts[1]) > int(parts[2]):
             raise ValueError("Write it like 2/5, counting from 1")
         return shard
-
-    @field_validator("ignore")
-    @classmethod
-    def _patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        for pattern in patterns:
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"It is not a regular expression: {error}") from None
-        return patterns
 
 
 LIMITS = ("max_turns", "max_tokens", "max_cost", "timeout")
@@ -179,8 +169,7 @@ def read_config(config: Path | None) -> tuple[dict[str, Any], Path]:
         raise TwinrunError(f"Cannot read {file}: {error.strerror}. Check --config.") from None
     except (ValueError, RecursionError) as error:
         raise TwinrunError(f"{file} is not valid TOML in UTF-8: {error}. Mend it.") from None
-    if (found := table.pop("format", CONFIG_FORMAT)) != CONFIG_FORMAT:
-        raise TwinrunError(f"{file} has format {found}; this release reads 1. Upgrade twinrun.")
+    require_format(table.pop("format", CONFIG_FORMAT), CONFIG_FORMAT, file)
     named = {name.replace("-", "_"): value for name, value in table.items()}
     return named | {name: _underscored(named[name]) for name in SECTIONS if name in named}, file
 

@@ -13,12 +13,16 @@ from yarl import URL
 
 from twinrun.gateway import embeddings, payloads
 from twinrun.gateway.failures import Failure, classify
+from twinrun.gateway.lateness import lateness
 from twinrun.gateway.parameters import Parameters
 from twinrun.gateway.redaction import Redactor
 from twinrun.gateway.rewrites import Rewrite, cure, rewritten
 from twinrun.gateway.usage import read_usage
 from twinrun.store import Usage
 from twinrun.store.records import Json
+
+SHORTEST_SECONDS = 0.001
+"""Calls that took no time would not overlap, and so would not be seen as parallel."""
 
 
 @dataclass(frozen=True)
@@ -32,15 +36,18 @@ class Attempt:
 
 
 class _Body(aiohttp.JsonPayload):
-    """Knows whether it was sent, since only then can a call have been billed."""
+    """Knows when it was sent. Before that a call is not billed, and its time is not the arm's."""
 
-    sent = False
+    sent: float | None = None
+    connection: object = None
 
     async def write_with_length(
         self, writer: AbstractStreamWriter, content_length: int | None
     ) -> None:
+        self.sent = time.monotonic()
+        if transport := getattr(writer, "transport", None):
+            self.connection = transport.get_extra_info("socket")
         await super().write_with_length(writer, content_length)
-        self.sent = True
 
 
 class Provider:
@@ -111,7 +118,8 @@ class Provider:
                 return Attempt(time.monotonic() - start, Usage(), failure=failure)
         except TimeoutError:
             timed_out = True
-        elapsed = time.monotonic() - start
+        elapsed = time.monotonic() - (data.sent or start)
+        elapsed = max(elapsed - lateness(data.connection), min(elapsed, SHORTEST_SECONDS))
         payload = payloads.decode(received)
         if timed_out and (response is None or response.status == 200):
             # A provider bills what it has begun, whether or not anyone waits for the end.

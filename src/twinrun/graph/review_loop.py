@@ -23,9 +23,7 @@ from twinrun.trial import StopReason, Trial
 
 class State(ThreadState):
     plan: str = ""
-    attempts: Annotated[
-        list[str], operator.add
-    ] = []  # a fingerprint of each of the author's replies
+    attempts: Annotated[list[str], operator.add] = []  # a fingerprint of each draft
     draft: str = ""
     unchecked: str | None = None
     passed: bool = False

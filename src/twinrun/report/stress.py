@@ -8,6 +8,7 @@ from twinrun.report import words
 from twinrun.report.tables import Table
 from twinrun.sheets import read_text
 from twinrun.store.records import Json
+from twinrun.validation import require_format
 
 FORMAT = 1
 NAME = "stress.json"
@@ -25,8 +26,7 @@ def find_matrix(run: Path, given: str | Path | None) -> Json | None:
     file = file / NAME if file.is_dir() else file
     try:
         matrix: Json = json.loads(read_text(file))
-        if matrix["format"] != FORMAT:
-            raise TwinrunError(f"{file} has format {matrix['format']}. Upgrade twinrun.")
+        require_format(matrix["format"], FORMAT, file)
         for name in matrix["scenarios"]:
             table(matrix, name)
         return matrix | {"replies": {"text": matrix["replies"]["text"]} | matrix["replies"]}

@@ -77,10 +77,8 @@ class Sandbox:
         return process.returncode, output.decode(errors="replace"), limit
 
     def _environment(self) -> dict[str, str] | None:
-        if self.kind == "docker":
-            return None  # the client needs the user's settings, and passes none to the container
-        windows_needs = {name: os.environ[name] for name in ["SYSTEMROOT"] if name in os.environ}
-        return commands.ENVIRONMENT | windows_needs
+        # Docker's client needs the user's settings, and passes none to the container.
+        return None if self.kind == "docker" else commands.ENVIRONMENT
 
 
 def choose_sandbox(kind: str = "auto") -> Sandbox:
@@ -106,10 +104,7 @@ def choose_sandbox(kind: str = "auto") -> Sandbox:
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(ProcessLookupError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def _clip(output: str) -> str:

@@ -19,7 +19,6 @@ PROMPTS = {
 class CodeReview(CodeRepair, ReviewLoop[CodeTask, list[str]]):
     name = "code-review"
     summary = "Write a function, and revise it until a reviewer approves."
-    shape = "review_loop"
     roles = ("coder", "reviewer")
     prompts = PROMPTS
     checked = False

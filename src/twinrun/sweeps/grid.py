@@ -24,7 +24,6 @@ class Pass:
 
     point: dict[str, str]
     arms: tuple[str, ...]
-    round: int
 
     @property
     def label(self) -> str:
@@ -68,9 +67,9 @@ def passes(axes: Axes, settings: Settings) -> list[Pass]:
         seen[name := arm.partition(":")[0]] += 1
         rounds.setdefault(seen[name], []).append(arm)
     return [
-        Pass(dict(zip(varied, values, strict=True)), tuple(arms), number)
+        Pass(dict(zip(varied, values, strict=True)), tuple(arms))
         for values in product(*varied.values())
-        for number, arms in rounds.items()
+        for arms in rounds.values()
     ]
 
 
