@@ -129,6 +129,13 @@ def teams() -> Finding:
     )
 
 
+def page(scratch: Path) -> str:
+    main, unguarded = (twinrun.Run(RECORDINGS / name) for name in ("main", "unguarded"))
+    findings = [*cost(main), repeatability(main.trials()), growth(unguarded), *stopping(unguarded)]
+    rows = "\n".join(f"| {' | '.join(row)} |" for row in [*findings, reply_cap(scratch), teams()])
+    return (HERE / "findings.txt").read_text(encoding="utf-8").replace("$FINDINGS", rows)
+
+
 def build(scratch: Path) -> None:
     stress = twinrun.stress(out=scratch / "stress").path
     sweep = twinrun.sweep(arms=["conversation", "graph"], out=scratch / "sweep").path
@@ -141,11 +148,7 @@ def build(scratch: Path) -> None:
         *sweep.glob("*.png"),
     ):
         shutil.copy(file, HERE)
-    unguarded = twinrun.Run(RECORDINGS / "unguarded")
-    findings = [*cost(main), repeatability(main.trials()), growth(unguarded), *stopping(unguarded)]
-    rows = "\n".join(f"| {' | '.join(row)} |" for row in [*findings, reply_cap(scratch), teams()])
-    page = (HERE / "findings.txt").read_text(encoding="utf-8").replace("$FINDINGS", rows)
-    (HERE / "README.md").write_text(page, encoding="utf-8")
+    (HERE / "README.md").write_text(page(scratch), encoding="utf-8")
 
 
 if __name__ == "__main__":

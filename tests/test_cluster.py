@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 from conftest import code
+from manual import ROOT, commands
 from provider import Provider, Reply, error, in_order, turn
 
 import twinrun
@@ -20,7 +22,10 @@ from twinrun.eval.plan import make_plan
 from twinrun.gateway.throttle import Throttle
 
 KEY = "sk-real-0123456789"
-ON_LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+SCHEDULER, WORKER, BENCH = (
+    re.sub(r":8787\b", ":0", line) for line in commands(ROOT / "docs" / "cluster.md")
+)
+DOCUMENTED_ADDRESS = "tcp://127.0.0.1:8786"
 SCENARIO = """
 import os
 from pathlib import Path
@@ -60,14 +65,14 @@ exec sleep 600
 class Dask:
     def __init__(self, folder):
         self.folder, self.workers, file = folder, [], folder / "scheduler.json"
-        self.scheduler = self.start("scheduler", "--port", "0", "--scheduler-file", file)
+        self.scheduler = self.start(SCHEDULER, "--port", "0", "--scheduler-file", file)
         until(lambda: file.exists() and file.read_text().strip().endswith("}"))
         self.address = json.loads(file.read_text())["address"]
 
-    def start(self, *arguments, **environment):
+    def start(self, line, *more, **environment):
         with (self.folder / "dask.log").open("a") as log:
             return subprocess.Popen(
-                [sys.executable, "-m", "dask", *arguments, *ON_LOOPBACK],
+                [sys.executable, "-m", *line.split(), *more],
                 cwd=self.folder,
                 env=os.environ | {"DASK_TEMPORARY_DIRECTORY": str(self.folder)} | environment,
                 stderr=log,
@@ -80,8 +85,8 @@ class Dask:
         self.workers = [worker for worker in self.workers if worker.poll() is None]
         wanted = joined() + count - len(self.workers)
         while len(self.workers) < count:
-            options = (self.address, "--no-nanny", "--nthreads", "1")
-            self.workers.append(self.start("worker", *options, WORKER=f"w{time.time_ns()}"))
+            line = WORKER.replace(DOCUMENTED_ADDRESS, self.address)
+            self.workers.append(self.start(line, "--no-nanny", WORKER=f"w{time.time_ns()}"))
         until(lambda: joined() >= wanted)
         return self
 
@@ -179,6 +184,12 @@ def test_all_workers_share_one_budget_and_one_rate_limit(bench, provider, dask, 
     assert not summary["complete"] and 3 <= summary["spent_usd"] < 3 + 2 * 0.8
     (throttle,) = set(throttles)
     assert throttle.limit < 4 and len(throttles) >= len(provider.requests)
+
+
+def test_the_manuals_command_works(cli, provider, dask):
+    line = BENCH.removeprefix("twinrun").replace(DOCUMENTED_ADDRESS, dask.have(2).address)
+    assert cli(f"{line} --base-url {provider.url} --arm single --limit 2")[0] == 0
+    assert len(provider.requests) == 12
 
 
 def test_a_sweep_runs_there_too(provider, dask):

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import write_lines
-from provider import Reply
+from conftest import code, write_lines
+from provider import Reply, turn
 
 import twinrun
 from twinrun import TwinrunError
@@ -45,6 +45,53 @@ def test_a_dry_run_calls_nothing_and_bounds_a_run_of_full_replies(bench, provide
     provider.script = lambda request: Reply("x" * 285)
     assert worst / 2 < bench(**settings).trials().cost_usd.sum() <= worst
     assert twinrun.dry_run("math", model="gpt-4o-mini", **settings)["trials_left"] == 0
+
+
+def test_a_dry_run_counts_the_judge():
+    Path("cases.csv").write_text("text\nHello")
+    head = 'cases = "cases.csv"\ntask = "{text}"\n[[roles]]\nname = "a"\nprompt = "Greet."\n'
+
+    def worst(judge):
+        scorer = f'[scorer]\nkind = "judge"\nrubric = "Kind."\nmodel = "{judge}"'
+        Path("scenario.toml").write_text(head + scorer)
+        return twinrun.dry_run("scenario.toml", model="gpt-4o-mini", arms="single")[
+            "worst_cost_usd"
+        ]
+
+    assert worst("gpt-4o") > 5 * worst("gpt-4o-mini") and worst("unheard-of") is None
+
+
+def test_a_changed_arm_pays_only_for_the_calls_that_changed(bench, provider):
+    bench(limit=3)
+    run = bench(limit=3, arms=ARMS, replay="run", out="more")
+    assert [request["model"] for request in provider.requests[3:]] == ["gpt-4o"] * 3
+    assert (run.summary["replies"]["live"], run.summary["replies"]["replayed"]) == (3, 3)
+
+
+def test_live_shards_give_the_rows_of_one_live_run(bench, provider):
+    def script(request):
+        size = len(request["messages"][1]["content"])
+        return code("1 / 0" if (size + request["seed"] + turn(request)) % 2 else f"print({size})")
+
+    provider.script = script
+    settings = {"arms": ["conversation", "graph", "single"], "limit": 5, "repeats": 2}
+    whole = bench(**settings)
+    shards = [bench(**settings, shard=f"{n}/2", out=f"s{n}") for n in (1, 2)]
+    merged = twinrun.merge("s1", "s2", out="merged")
+    assert merged.trials().drop(columns="seconds").equals(whole.trials().drop(columns="seconds"))
+    assert merged.summary["spent_usd"] == pytest.approx(sum(s.summary["spent_usd"] for s in shards))
+    calls = len(provider.requests)
+    assert bench(**settings, out="merged").summary["complete"] and len(provider.requests) == calls
+
+
+def test_shards_that_were_scored_differently_are_not_merged(bench):
+    Path("cases.csv").write_text("text,answer\na,1\nb,2")
+    head = 'cases = "cases.csv"\ntask = "{text}"\n[[roles]]\nname = "a"\nprompt = "Count."\n'
+    for n, kind in enumerate(("exact", "numeric"), 1):
+        Path("scenario.toml").write_text(f'{head}[scorer]\nkind = "{kind}"')
+        bench("scenario.toml", limit=2, shard=f"{n}/2", out=f"s{n}")
+    with pytest.raises(TwinrunError, match="differ in their scorer"):
+        twinrun.merge("s1", "s2", out="merged")
 
 
 def test_merged_shards_give_the_rows_of_one_run(cli):

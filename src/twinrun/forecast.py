@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from decimal import Decimal
+from math import inf
 from pathlib import Path
 from typing import Any
 
+from twinrun.eval.judging import TRIES
 from twinrun.eval.plan import Plan, make_plan
 from twinrun.eval.settings import with_config
 from twinrun.eval.shipped import recording_path
@@ -53,9 +55,7 @@ def sentences(found: Json) -> list[str]:
     if not found["most_turns"]:
         return [*said, "No model would be called."]
     cost, reply = found["worst_cost_usd"], found["reply_tokens"]
-    said.append(
-        f"At most {words.counted(found['most_turns'], 'turn')}, without retries or a judge."
-    )
+    said.append(f"At most {words.counted(found['most_turns'], 'turn')}.")
     if cost is None:
         return [*said, "The cost is unknown, so the budget cannot hold it. Give --price."]
     length = (
@@ -66,7 +66,8 @@ def sentences(found: Json) -> list[str]:
     return [
         *said,
         f"Worst case: about {words.number('cost_usd', cost)}, if every trial runs to its limit, "
-        f"sends its whole history, and each reply and its answer have {length}.",
+        f"sends its whole history, and each reply and its answer have {length}. A judge "
+        "is counted, and retries are not.",
         f"The run stops at its budget of {words.demanded('cost_usd', found['budget_usd'])}.",
     ]
 
@@ -78,12 +79,19 @@ def _worst_case(plan: Plan, trial: TrialId) -> tuple[int, Decimal | None]:
     sent = len(given + json.dumps(dict(scenario.prompts))) // CHARACTERS_PER_TOKEN
     reply = settings.max_reply_tokens or ASSUMED_REPLY_TOKENS
     is_one_call = arm.name == "single" and not arm.command and arm.name not in scenario.arms
-    turns, tokens, cost = 0, 0, Decimal(0)
-    while turns < (1 if is_one_call else settings.max_turns):
-        usage = Usage(sent + 2 * reply * turns, 0, reply)
-        turns, tokens = turns + 1, tokens + usage.input + usage.output
+    most_turns, tokens, cost = 1 if is_one_call else settings.max_turns, 0, Decimal(0)
+    for turn in range(most_turns):
+        # Shorter replies could stay just under a limit, and so be followed by one more.
+        is_last = tokens >= (settings.max_tokens or inf) or cost >= (settings.max_cost or inf)
+        usage = Usage(sent + 2 * reply * turn, 0, reply)
+        tokens += usage.input + usage.output
         cost += max((price.cost(usage) for price in prices if price), default=0)
-        if tokens >= (settings.max_tokens or tokens + 1) or cost >= (settings.max_cost or cost + 1):
+        if is_last:
             break
-    # Shorter replies than these could meet a token or cost limit in more turns.
-    return 1 if is_one_call else settings.max_turns, None if None in prices else cost
+    if scenario.judge:
+        price = (plan.pricing.of(scenario.judge.model or plan.model) or plan.pricing).paid()
+        case = plan.cases[trial.scenario][trial.case]
+        asked = len(json.dumps(scenario.judge.messages(case, ""))) // CHARACTERS_PER_TOKEN
+        cost += TRIES * price.cost(Usage(asked + reply, 0, ASSUMED_REPLY_TOKENS)) if price else 0
+        prices.append(price)
+    return most_turns, None if None in prices else cost

@@ -14,7 +14,6 @@ from twinrun.store import STORE_NAME, Store
 from twinrun.store.records import Json
 
 _SAME = (*(name for name in DEFINING if name != "shard"), "limit", "repeats", "arm_commands")
-_JOINED = ("prices_used", "refused_parameters", "rewrites", "edited")
 
 
 def merge(*runs: str | Path, out: str | Path) -> Run:
@@ -36,9 +35,8 @@ def merge(*runs: str | Path, out: str | Path) -> Run:
             for shard in shards:
                 for trial, outcome in shard.outcomes().items():
                     shard.copy_trial(trial, outcome, store)
-            store.set_meta(
-                **_joined(metas) | {"digests": digests}
-            )  # last, so that half a merge is no run
+            # Last, so that half a merge is no run.
+            store.set_meta(**_joined(metas) | {"digests": digests})
     run = Run(folder)
     run.write_report()
     return run
@@ -74,21 +72,19 @@ def _identity(meta: Json) -> Json:
     return {flag(name): settings[name] for name in _SAME} | {
         "the number of shards": (settings["shard"] or "").partition("/")[2],
         "their prompts": [own["prompts"] for own in meta["digests"].values()],
+        "their scorer or code": [own | {"cases": ""} for own in meta["digests"].values()],
+        "their libraries' versions": meta["made"]["versions"] | {"python": ""},
         "their file of cases": meta["case_file"],
         "their price": meta["price"],
     }
 
 
 def _joined(metas: list[Json]) -> Json:
-    lists = {
-        name: sorted({item for meta in metas for item in meta.get(name, [])}) for name in _JOINED
-    }
-    return (
-        metas[0]
-        | lists
-        | {
-            "settings": metas[0]["settings"] | {"shard": None},
-            "preflights": [check for meta in metas for check in meta.get("preflights", [])],
-            "halted": next(filter(None, (meta["halted"] for meta in metas)), None),
-        }
-    )
+    joined = metas[0] | {"settings": metas[0]["settings"] | {"shard": None}}
+    for name in ("prices_used", "refused_parameters", "rewrites", "edited"):
+        joined[name] = sorted({item for meta in metas for item in meta.get(name, [])})
+    for name in ("preflights", "rescored"):
+        joined[name] = [item for meta in metas for item in meta.get(name, [])]
+    for name in ("halted", "recorded"):
+        joined[name] = next(filter(None, (meta[name] for meta in metas)), None)
+    return joined
