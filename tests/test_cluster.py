@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -17,7 +18,7 @@ from provider import Provider, Reply, error, in_order, turn
 
 import twinrun
 from twinrun.eval import referee
-from twinrun.eval.cluster import client, luggage
+from twinrun.eval.cluster import client, luggage, remote
 from twinrun.eval.plan import make_plan
 from twinrun.gateway.throttle import Throttle
 
@@ -186,6 +187,50 @@ def test_all_workers_share_one_budget_and_one_rate_limit(bench, provider, dask, 
     assert throttle.limit < 4 and len(throttles) >= len(provider.requests)
 
 
+def test_a_stall_is_not_the_arms_timeout(bench, provider, dask, monkeypatch):
+    monkeypatch.setattr(referee, "GRACE_SECONDS", 1)
+    monkeypatch.setattr(remote, "STALL_SECONDS", 3)
+
+    def freezing(request):
+        dask.scheduler.send_signal(signal.SIGSTOP)
+        threading.Timer(4, dask.scheduler.send_signal, [signal.SIGCONT]).start()
+        return "Answer: 1"
+
+    provider.script = freezing
+    trials = bench(timeout=0.5, scheduler=dask.have(2).address).trials()
+    assert list(trials.stop_reason) == ["finished"] and len(provider.requests) == 1
+
+
+def test_what_a_worker_lacks_is_not_the_arms_crash(bench, dask, monkeypatch, tmp_path_factory):
+    (elsewhere := tmp_path_factory.mktemp("site") / "only_here.py").write_text("")
+    monkeypatch.syspath_prepend(elsewhere.parent)
+    own_scenario()
+    Path("scenario.py").write_text(
+        SCENARIO.replace("    said =", "    import only_here\n    said =")
+    )
+    summary = bench("scenario.py", arms="own", scheduler=dask.have(2).address).summary
+    assert summary["trials"]["unfinished"] == 1
+    assert any("lacks the module only_here" in caveat for caveat in summary["caveats"])
+    command = {"arms": "mine", "arm_commands": {"mine": "python helper.py"}}
+    with pytest.raises(twinrun.TwinrunError, match=r"lacks helper\.py, which a command names"):
+        bench(**command, scheduler=dask.address, out="other")
+
+
+def test_a_worker_without_twinrun_is_named_and_left_running(bench, dask, tmp_path):
+    (tmp_path / "twinrun.py").write_text("raise ImportError('not installed')")
+    log = dask.have(2).folder / "dask.log"
+    joined = log.read_text().count("Registered to")
+    line = WORKER.replace(DOCUMENTED_ADDRESS, dask.address)
+    bare = dask.start(line, "--no-nanny", PYTHONPATH=str(tmp_path))
+    try:
+        until(lambda: log.read_text().count("Registered to") > joined)
+        with pytest.raises(twinrun.TwinrunError, match=r"not installed.*Install the same twinrun"):
+            bench(scheduler=dask.address)
+        assert bare.poll() is None
+    finally:
+        dask.kill(bare)
+
+
 def test_the_manuals_command_works(cli, provider, dask):
     line = BENCH.removeprefix("twinrun").replace(DOCUMENTED_ADDRESS, dask.have(2).address)
     assert cli(f"{line} --base-url {provider.url} --arm single --limit 2")[0] == 0
@@ -230,7 +275,7 @@ def test_a_run_waits_for_a_new_worker_and_else_stops_to_be_resumed(
     provider.script = script
     summary = bench(limit=5, concurrency=1, scheduler=dask.address).summary
     assert summary["trials"] == {"planned": 5, "scored": 3, "unfinished": 2}
-    assert any("has had no worker" in caveat for caveat in summary["caveats"])
+    assert any("has had no free worker" in caveat for caveat in summary["caveats"])
     assert bench(limit=5).summary["complete"] and len(provider.requests) == 5
 
 
@@ -245,13 +290,19 @@ def test_a_bad_address_and_stress_are_refused(cli, monkeypatch):
     assert status == 2 and "Drop --scheduler" in output
 
 
-def test_a_folder_with_the_key_or_too_much_in_it_is_not_sent(provider, monkeypatch):
+def test_a_folder_with_the_key_or_too_much_in_it_is_not_sent(
+    provider, monkeypatch, tmp_path_factory
+):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     plan = make_plan({"scenarios": own_scenario(), "model": "m", "base_url": provider.url}, None)
     for name in ("old/run.sqlite", "env/pyvenv.cfg", "env/key.txt", "twinrun.toml"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(KEY)
-    assert {Path(name).name for name in luggage.pack(plan).files} == {"helper.py", "scenario.py"}
+    (shared := tmp_path_factory.mktemp("shared")).joinpath("prompt.txt").write_text("Be brief.")
+    Path("prompts").symlink_to(shared)
+    shared.joinpath("circle").symlink_to(Path.cwd())
+    sent = sorted(Path(name).name for name in luggage.pack(plan).files)
+    assert sent == ["helper.py", "prompt.txt", "scenario.py"]
     Path("notes.txt").write_text(KEY)
     with pytest.raises(twinrun.TwinrunError, match=r"notes\.txt holds your API key"):
         luggage.pack(plan)

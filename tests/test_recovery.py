@@ -14,6 +14,26 @@ from provider import Reply, error
 
 import twinrun
 
+TIMED = """
+import time
+import twinrun
+
+class Question(twinrun.Input):
+    question: str
+
+class Timed(twinrun.Scenario):
+    input_type, case_file = Question, "cases.csv"
+    def score(self, case, answer, run_code):
+        return True
+
+scenario = Timed()
+
+@scenario.arm
+def timed(trial):
+    for _ in range(2):
+        twinrun.ask(trial, "clock", [{"role": "user", "content": f"It is {time.time()}."}])
+"""
+
 
 @pytest.fixture
 def live(provider):
@@ -111,3 +131,12 @@ def test_the_first_check_is_shown_apart_and_made_only_when_a_call_is_due(bench, 
 def test_a_rewrite_and_an_ignored_cap_are_disclosed(bench):
     caveats = " ".join(bench(rewrite="strip-names", max_reply_tokens=1).summary["caveats"])
     assert "--rewrite strip-names" in caveats and "longer than its limit" in caveats
+
+
+def test_calls_that_a_resume_could_not_use_are_pointed_out(bench, provider):
+    Path("cases.csv").write_text("question,answer\nQ,1")
+    Path("timed.py").write_text(TIMED)
+    assert not bench("timed.py", arms="timed", price="1e6,1e6", budget=10).summary["complete"]
+    summary = bench("timed.py", arms="timed", price="1e6,1e6", budget=1000).summary
+    assert len(provider.requests) == 3
+    assert any("calls that they did not use" in caveat for caveat in summary["caveats"])

@@ -48,6 +48,12 @@ def caveats(results: Results) -> list[str]:
     for column, note in _COUNTED.items():
         if affected := [row for row in rows if getattr(row, column)]:
             notes.append(note.format(_tally(affected)))
+    if repaid := [row for row in rows if row.trace and len(row.trace.path) > (row.turns or 0)]:
+        notes.append(
+            f"After an interruption, {_tally(repaid)} sent other requests than before, so their "
+            "tokens and cost include calls that they did not use. If a prompt holds the time or "
+            "a path, use --ignore."
+        )
     if any(row.cached_tokens and row.cost_usd for row in rows):
         notes.append(
             "Cost includes discounts for cached input, which other trials may have warmed."

@@ -60,6 +60,7 @@ class Display:
                 )
             if plan.settings.sandbox == "none":
                 say("No sandbox: the model's code can use your files and your network.")
+        self._bar.update(self._task, total=trials)
         self._bar.start()
 
     def advance(self, done: int, planned: int, spent: Decimal) -> None:

@@ -25,7 +25,7 @@ from twinrun.trial import StopReason
 
 Ending = tuple[StopReason, str]
 MACHINES_PER_TRIAL = 3
-"""How many may be lost under a trial before it is left for a resume, since it may be the cause."""
+"""After this many are lost while a trial does not advance, it is left: it may be the cause."""
 
 
 class Saboteur(Protocol):
@@ -55,11 +55,14 @@ class Coordinator:
     async def run(self, trial: TrialId) -> bool:
         """Whether the trial finished. One that the run cut short keeps its calls for a resume."""
         try:
-            for _ in range(MACHINES_PER_TRIAL):
+            losses, calls = 0, 0
+            while losses < MACHINES_PER_TRIAL:
                 try:
                     return await self._attempt(trial)
                 except MachineLost as loss:  # which is not the arm's crash
-                    cause = str(loss)
+                    before, calls, cause = calls, len(self.store.calls(trial)), str(loss)
+                    # One that varies its prompts always seems to advance, and would spend for ever.
+                    losses += not before < calls <= self.plan.settings.max_turns
             self.gave_up = f"{MACHINES_PER_TRIAL} Dask workers failed under {trial}. {cause}"
         except NoMachines as cause:
             self.source.halted = self.source.halted or self._redactor.error(str(cause))

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import AsyncIterator
+from importlib import import_module
 from typing import Any
 
 import aiohttp
@@ -11,7 +13,8 @@ from distributed import Client
 
 from twinrun.errors import TwinrunError
 from twinrun.eval.cluster.host import POLL_SECONDS, Host
-from twinrun.eval.cluster.luggage import installation, pack
+from twinrun.eval.cluster.link import stop
+from twinrun.eval.cluster.luggage import files_of_commands, installation, pack
 from twinrun.eval.cluster.remote import Remote
 from twinrun.eval.machines import MachineLost, NoMachines, Process
 from twinrun.eval.manifest import libraries_of
@@ -50,31 +53,40 @@ async def connect(address: str, plan: Plan, modules: list[str]) -> AsyncIterator
             await cluster.opened()
             yield cluster
         finally:
-            tending.cancel()
-            await asyncio.wait([tending])
+            await stop(tending)
 
 
 class Cluster:
     def __init__(self, plan: Plan, modules: list[str], http: aiohttp.ClientSession) -> None:
         self._plan, self._modules, self._http = plan, modules, http
         self._luggage, self._versions = pack(plan), installation(libraries_of(plan))
+        self._address = plan.settings.scheduler
         self._ready: list[Remote] = []
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._problem: str | None = None
 
     async def tend(self, client: Any) -> None:
+        pulse: list[object] = []
         try:
-            while True:
-                with contextlib.suppress(Exception):  # if the scheduler is gone, so are the hosts
+            while client.status != "closed":
+                with contextlib.suppress(Exception):  # while the client looks for its scheduler
                     self._follow(client, await client.nthreads())
+                    # A scheduler may shut down when idle, and an actor's calls are no tasks.
+                    pulse[:] = [client.submit(int, pure=False)]
                 await asyncio.sleep(POLL_SECONDS)
+            self._problem = "The Dask scheduler is gone. Start it again, or drop --scheduler."
         finally:
-            for life in self._lives.values():
-                life.cancel()
-            await asyncio.gather(*self._lives.values(), return_exceptions=True)
+            await stop(*self._lives.values())
 
     async def opened(self) -> None:
-        await self._hosts()
+        waiting = "Waiting for a free Dask worker at %s."
+        notice = asyncio.get_running_loop().call_later(
+            CONNECT_SECONDS, logging.getLogger(__name__).warning, waiting, self._address
+        )
+        try:
+            await self._hosts()
+        finally:
+            notice.cancel()
         # A worker that is busy with others' tasks joins later.
         deadline = time.monotonic() + CONNECT_SECONDS
         while len(await self._hosts()) < len(self._lives) and time.monotonic() < deadline:
@@ -102,8 +114,8 @@ class Cluster:
                 return hosts
             if time.monotonic() > deadline:
                 self._problem = (
-                    f"The cluster has had no worker for {PATIENCE_SECONDS} seconds. "
-                    f"Start one: dask worker {self._plan.settings.scheduler}"
+                    f"The cluster has had no free worker for {PATIENCE_SECONDS} seconds. "
+                    f"Free one, or start one: dask worker {self._address}"
                 )
             await asyncio.sleep(0.05)
         raise NoMachines(self._problem)
@@ -118,8 +130,11 @@ class Cluster:
             self._lives[address] = asyncio.create_task(self._live(client, address))
 
     async def _live(self, client: Any, address: str) -> None:
-        held = client.submit(Host, actor=True, workers=[address], pure=False)
+        held = None
         try:
+            # A worker that cannot import what it is sent as a task shuts down, with its nanny.
+            await client.run(import_module, Host.__module__, workers=[address])
+            held = client.submit(Host, actor=True, workers=[address], pure=False)
             await self._host(await held)
         except MachineLost:
             pass
@@ -127,9 +142,12 @@ class Cluster:
             self._problem = f"The Dask worker {address} cannot do this run. {error}"
         except Exception as error:
             await asyncio.sleep(2 * POLL_SECONDS)  # in which it is cancelled, if the worker died
-            self._problem = f"The Dask worker {address} failed: {error!r:.300}. {INSTALL}"
+            self._problem = (
+                f"Starting on the Dask worker {address} failed: {error!r:.300}. {INSTALL}"
+            )
         finally:
-            held.release()
+            if held:
+                held.release()
 
     async def _host(self, actor: Any) -> None:
         plan, found = self._plan, await actor.versions(libraries_of(self._plan))
@@ -141,10 +159,9 @@ class Cluster:
         carrying = asyncio.create_task(host.carry(actor))
         scenarios = {plan.sources[name] if s.file else "" for name, s in plan.scenarios.items()}
         try:
-            checks = (sorted(scenarios) if self._modules else [], bool(plan.base_url))
-            await host.link.call("check", *checks)
+            loaded = sorted(scenarios) if self._modules else []
+            await host.link.call("check", loaded, files_of_commands(plan), bool(plan.base_url))
             self._ready = [*(ready for ready in self._ready if not ready.link.is_closed), host]
             await carrying
         finally:
-            carrying.cancel()
-            await asyncio.wait([carrying])
+            await stop(carrying)

@@ -10,6 +10,7 @@ from typing import Any
 from aiohttp import web
 from distributed import get_worker
 
+from twinrun.errors import TwinrunError
 from twinrun.eval.cluster.link import Link
 from twinrun.eval.cluster.luggage import Luggage, installation
 from twinrun.eval.machines import MachineLost, Process, ThisMachine
@@ -41,9 +42,9 @@ class Host:
         self._folder = Path(self._stack.enter_context(self._temporary_folder()))
         luggage.unpack(self._folder)
         self._files = {ref: str(self._folder / file) for ref, file in luggage.scenarios.items()}
-        start_in = self._folder / luggage.start_in if luggage.start_in else None
+        self._start_in = self._folder / luggage.start_in if luggage.start_in else Path.cwd()
         cores = int(self._worker.state.nthreads)
-        machine = aclosing(ThisMachine(modules, sandbox, cores, start_in))
+        machine = aclosing(ThisMachine(modules, sandbox, cores, self._start_in))
         self._machine = await self._stack.enter_async_context(machine)
         app = web.Application(client_max_size=2 * LARGEST_REQUEST_BYTES)
         app.router.add_route("*", "/{path:.*}", self._relay)
@@ -67,13 +68,21 @@ class Host:
                 await self._leave(seat)
             await self._stack.aclose()
 
-    async def _check(self, scenarios: list[str], needs_sandbox: bool) -> None:
+    async def _check(self, scenarios: list[str], files: list[str], needs_sandbox: bool) -> None:
         """What is missing here must stop the run, and not pass for a crash of each arm."""
         if needs_sandbox:
             await asyncio.to_thread(lambda: self._machine.sandbox)
-        for scenario in scenarios:
-            async with self._machine.process(self._here(scenario), None, alone=False):
-                pass
+        try:
+            for file in files:
+                if not (self._start_in / file).exists():
+                    raise TwinrunError(f"It lacks {file}, which a command names.")
+            for scenario in scenarios:
+                async with self._machine.process(self._here(scenario), None, alone=False):
+                    pass
+        except TwinrunError as error:
+            raise TwinrunError(
+                f"{error} A worker is sent only the scenario's folder, without its file of cases."
+            ) from None
 
     async def _seat(self, seat: int, scenario: str, command: str | None, alone: bool) -> None:
         stack, place = (

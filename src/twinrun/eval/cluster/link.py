@@ -11,8 +11,18 @@ from twinrun.errors import TwinrunError
 from twinrun.eval.machines import MachineLost
 from twinrun.eval.pool import Declined, WorkerDied
 
+WIND_UP_SECONDS = 5
 _ERRORS = {kind.__name__: kind for kind in (Declined, WorkerDied, TwinrunError)}
 _LOST = "The last one died, or stopped answering."
+
+
+async def stop(*tasks: asyncio.Task[Any]) -> None:
+    """Cancels more than once, since Dask can swallow a cancellation that meets a reply."""
+    while running := [task for task in tasks if not task.done()]:
+        for task in running:
+            task.cancel()
+        await asyncio.wait(running, timeout=WIND_UP_SECONDS)
+    await asyncio.gather(*tasks, return_exceptions=True)  # or asyncio would log their errors
 
 
 class Link:
@@ -30,18 +40,24 @@ class Link:
         """If cancelled, it cancels the other end's work, and waits for that to wind up."""
         if self.is_closed:
             raise MachineLost(_LOST)
-        number = next(self._numbers)
-        answered = self._asked[number] = asyncio.get_running_loop().create_future()
-        self._post({"call": number, "method": method, "arguments": arguments})
+        number = self.tell(method, *arguments)
+        answered = self._asked[number]
         try:
             answer = await asyncio.shield(answered)
         except asyncio.CancelledError:
             self._post({"cancel": number})
-            await asyncio.shield(answered)
+            await asyncio.wait([answered], timeout=WIND_UP_SECONDS)
             raise
         if "error" in answer:
             raise _ERRORS.get(answer["error"], MachineLost)(answer["text"])
         return answer["value"]
+
+    def tell(self, method: str, *arguments: object) -> int:
+        """Makes a call without waiting for it, and returns its number."""
+        number = next(self._numbers)
+        self._asked[number] = asyncio.get_running_loop().create_future()
+        self._post({"call": number, "method": method, "arguments": arguments})
+        return number
 
     async def outgoing(self, patience: float) -> str:
         with contextlib.suppress(TimeoutError):
@@ -64,9 +80,7 @@ class Link:
         self.is_closed = True
         while self._asked:
             self._asked.popitem()[1].set_result({"error": "", "text": _LOST})
-        for task in self._answering.values():
-            task.cancel()
-        await asyncio.gather(*self._answering.values(), return_exceptions=True)
+        await stop(*self._answering.values())
 
     def _start(self, number: int, method: str, arguments: list[Any]) -> None:
         def answer(task: asyncio.Task[Any]) -> None:

@@ -1,6 +1,7 @@
 """What a host is sent before its first trial: users' scenarios, and the versions that it needs."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -69,6 +70,13 @@ def pack(plan: Plan) -> Luggage:
     )
 
 
+def files_of_commands(plan: Plan) -> list[str]:
+    """The words of the arms' commands that name a file here, which a host needs too."""
+    lines = plan.settings.arm_commands.values()
+    words = (word for line in lines for word in re.findall(r"(?<![>\w./-])(?<!> )[\w./-]+", line))
+    return [word for word in words if len(word) < 200 and Path(word).is_file()]
+
+
 def installation(libraries: list[str]) -> dict[str, str]:
     """A run records one set of versions, so each host must have it."""
     package = Path(__file__).parents[2]
@@ -84,12 +92,14 @@ def _version(library: str) -> str:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    for parent, inner, names in os.walk(folder):
+    for parent, inner, names in os.walk(folder, followlinks=True):
         here = Path(parent)
+        above = [path.resolve() for path in (here, *here.parents)]  # a link to these is a circle
         inner[:] = [
             name
             for name in filter(_is_sent, inner)
-            if not any(os.path.lexists(here / name / mark) for mark in _MARKS_UNSENT)
+            if (here / name).resolve() not in above
+            and not any(os.path.lexists(here / name / mark) for mark in _MARKS_UNSENT)
         ]
         yield from (here / name for name in filter(_is_sent, names) if (here / name).is_file())
 

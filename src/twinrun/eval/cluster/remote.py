@@ -3,20 +3,27 @@
 import asyncio
 import contextlib
 import itertools
+import re
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
-from twinrun.eval.cluster.link import Link
-from twinrun.eval.machines import MachineLost
+from twinrun.eval.cluster.link import Link, stop
+from twinrun.eval.machines import MachineLost, NoMachines
 from twinrun.eval.pool import Declined, Serve
 from twinrun.sandbox import Execution, Job
 
 SILENT_SECONDS = 60
 """A host that says nothing for this long is lost, even if its connection is open."""
+STALL_SECONDS = 5
+"""A shorter silence, after which it is unknown whose fault it is that time ran out."""
+_STALLED = "The last one stalled, or the scheduler did."
+_NO_MODULE = re.compile(r"\nModuleNotFoundError: No module named '(\w+)'\s*\Z")
 
 
 @dataclass
@@ -27,15 +34,19 @@ class Seat:
     number: int
     gateway: URL = field(init=False)
     _serve: Serve = field(init=False)
+    met_stall: bool = False
     _fault: Exception | None = None
 
     async def run(self, spec: dict[str, Any], serve: Serve) -> dict[str, Any]:
         self.gateway, self._serve = URL(spec["base_url"]), serve
         try:
-            return dict(await self.link.call("run", self.number, spec))
+            result = dict(await self.link.call("run", self.number, spec))
         finally:
             if self._fault:
                 raise self._fault
+        if (lacking := _NO_MODULE.search(result["detail"])) and find_spec(lacking[1]):
+            raise NoMachines(f"A Dask worker lacks the module {lacking[1]}. Install it on each.")
+        return result
 
     async def serve(self, method: str, arguments: dict[str, Any]) -> Any:
         try:
@@ -47,12 +58,15 @@ class Seat:
             raise
 
     async def retire(self) -> bool:
-        return bool(await self.link.call("retire", self.number))
+        was_shared = bool(await self.link.call("retire", self.number))
+        if self.met_stall:
+            raise MachineLost(_STALLED)
+        return was_shared
 
 
 class Remote:
     def __init__(self, cores: int, http: aiohttp.ClientSession) -> None:
-        self.cores, self.jobs = cores, 0
+        self.cores, self.jobs, self._stalls = cores, 0, 0
         self.seats: dict[int, Seat] = {}
         self.link, self._http = Link(self._serve, self._forward), http
         self._numbers = itertools.count()
@@ -66,20 +80,26 @@ class Remote:
         async def send() -> None:
             while True:
                 batch = await self.link.outgoing(SILENT_SECONDS)
-                await asyncio.wait_for(actor.deliver(batch), SILENT_SECONDS)
+                async with asyncio.timeout(SILENT_SECONDS):
+                    await actor.deliver(batch)
 
         async def receive() -> None:
             while True:
-                self.link.incoming(await asyncio.wait_for(actor.collect(), SILENT_SECONDS))
+                asked = time.monotonic()
+                async with asyncio.timeout(SILENT_SECONDS):
+                    batch = await actor.collect()
+                if time.monotonic() - asked > STALL_SECONDS:
+                    self._stalls += 1
+                    for seat in self.seats.values():
+                        seat.met_stall = True
+                self.link.incoming(batch)
 
         directions = [asyncio.create_task(send()), asyncio.create_task(receive())]
         try:
             await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for direction in directions:
-                direction.cancel()
+            await stop(*directions)
             await self.link.close()
-            await asyncio.gather(*directions, return_exceptions=True)
 
     @contextlib.asynccontextmanager
     async def process(
@@ -92,15 +112,16 @@ class Remote:
             yield seat
         finally:
             del self.seats[number]
-            with contextlib.suppress(MachineLost):
-                await self.link.call("leave", number)
+            self.link.tell("leave", number)
 
     async def execute(self, job: Job) -> tuple[Execution, float]:
-        self.jobs += 1
+        self.jobs, stalls = self.jobs + 1, self._stalls
         try:
             execution, seconds = await self.link.call("execute", job.model_dump())
         finally:
             self.jobs -= 1
+        if self._stalls > stalls and seconds > STALL_SECONDS:
+            raise MachineLost(_STALLED)
         return Execution(**execution), seconds
 
     async def _serve(self, seat: int, method: str, arguments: dict[str, Any]) -> Any:
