@@ -58,12 +58,18 @@ def _in_order(stores: dict[Path, Store]) -> list[Store]:
             raise TwinrunError(f"{path} is a second copy of shard {shard}. Leave one out.")
     count = int(expected["the number of shards"])
     if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in places]:
-        raise TwinrunError(f"Shard {missing[0]} is missing. Add its folder.")
+        others = f", and {len(missing) - 1} more" * (len(missing) > 1)
+        raise TwinrunError(f"Shard {missing[0]} is missing{others}. Give every shard's folder.")
     shards = [stores[places[n]] for n in sorted(places)]
     for name in expected[flag("scenarios")]:
-        ids = [case for shard in shards for case, _, _ in shard.cases(name)]
+        parts = [[case for case, _, _ in shard.cases(name)] for shard in shards]
+        ids = list(chain.from_iterable(parts))
         if len(set(ids)) < len(ids):
             raise TwinrunError(f"The shards share a case of {name}. Run them on one file of cases.")
+        if any(len(part) != len(ids[n::count]) for n, part in enumerate(parts)):
+            raise TwinrunError(
+                f"The shards' cases of {name} are not parts of one list. Run them on one file."
+            )
     return shards
 
 
@@ -76,11 +82,21 @@ def _identity(meta: Json) -> Json:
         "their libraries' versions": meta["made"]["versions"] | {"python": ""},
         "their file of cases": meta["case_file"],
         "their price": meta["price"],
+        "--column or --sheet": [settings.get("columns") or None, settings.get("sheet")],
     }
 
 
 def _joined(metas: list[Json]) -> Json:
-    joined = metas[0] | {"settings": metas[0]["settings"] | {"shard": None}}
+    each = list(map(recorded_settings, metas))
+    settings = metas[0]["settings"] | {
+        "shard": None,
+        # Seconds get a verdict only if no shard's trials slowed each other.
+        "concurrency": max(own["concurrency"] for own in each),
+    }
+    for name in ("ignore", "rewrite"):
+        settings[name] = list(dict.fromkeys(item for own in each for item in own[name]))
+    addresses = list(dict.fromkeys(own["base_url"] for own in each))
+    joined = metas[0] | {"settings": settings, "shard_addresses": addresses}
     for name in ("prices_used", "refused_parameters", "rewrites", "edited"):
         joined[name] = sorted({item for meta in metas for item in meta.get(name, [])})
     for name in ("preflights", "rescored"):

@@ -131,6 +131,8 @@ def notes_on(meta: Json, *, has_misses: bool) -> list[str]:
         notes.append(f"Flags or twinrun.toml differ from the recording: {'; '.join(differences)}.")
     if shard := meta["settings"].get("shard"):
         notes.append(f"This is shard {shard}. `twinrun merge` joins it with the others.")
+    if len(addresses := meta.get("shard_addresses", [])) > 1:
+        notes.append(f"Its shards had replies from different addresses: {', '.join(addresses)}.")
     if fault := meta.get("fault"):
         notes.append(f"The fault {fault} was injected into these calls.")
     for name in meta.get("edited", []):
