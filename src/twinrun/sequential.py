@@ -21,13 +21,14 @@ def stages(plan: Plan, store: Store) -> Iterator[Plan]:
     places = {name: {case: n for n, case in enumerate(own)} for name, own in plan.cases.items()}
     settled: dict[str, dict[str, int]] = {name: {} for name in places}
     sizes = looks(max(map(len, places.values())))
+    checks = _checks(store)  # the first stage with a live call makes one more
     for size in sizes:
         due = frozenset(
             trial
             for trial in plan.trials
             if places[trial.scenario][trial.case] < settled[trial.scenario].get(trial.arm, size)
         )
-        yield replace(plan, only=due, preflight=size == sizes[0])
+        yield replace(plan, only=due, preflight=_checks(store) == checks)
         results = read_store(store)
         rows = [row for row in results.rows if row.id in due and row.success is not None]
         if len(rows) < len(due) or size == sizes[-1]:
@@ -38,8 +39,23 @@ def stages(plan: Plan, store: Store) -> Iterator[Plan]:
         store.set_meta(settled=settled)
 
 
+def _checks(store: Store) -> int:
+    return len(store.meta().get("preflights", []))
+
+
 def settled_arms(results: Results, margin_points: float) -> Iterator[tuple[str, str]]:
-    comparisons = compare_arms(results, margin_points / 100)
+    """Whether time is compared moves the other verdicts' levels, and a replay never compares it.
+
+    So an arm must be settled either way, or a replay could stop elsewhere than its recording.
+    """
+    timed, untimed = (replace(results, no_time_verdict=why) for why in (None, "left out"))
+    if found := list(_settled(timed, margin_points / 100)):
+        agreed = set(_settled(untimed, margin_points / 100))
+        yield from (arm for arm in found if arm in agreed)
+
+
+def _settled(results: Results, margin: float) -> Iterator[tuple[str, str]]:
+    comparisons = compare_arms(results, margin)
     for name, arms in results.grouped().items():
         figures = {arm: arm_figures(rows) for arm, rows in arms.items()}
         pairs = advise(figures, comparisons[name])["pairs"]

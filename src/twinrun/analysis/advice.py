@@ -71,7 +71,8 @@ def _judge(arms: dict[str, Json], pair: dict[str, Json]) -> Json:
 
 def earns(arms: dict[str, Json], price: Json, cheaper: str) -> bool:
     """Whether it is also cheaper for each success, which an arm that fails early is not."""
-    a, b = (arms[price[side]]["metrics"]["success"]["value"] for side in "ab")
+    rates = (arms[price[side]]["metrics"]["success"]["value"] for side in "ab")
+    a, b = price.get("shared_success", rates)  # an arm that stopped early had other cases
     ratio = value_of(price) or 0
     return bool(ratio * b < a if cheaper == price["a"] else ratio * b > a)
 

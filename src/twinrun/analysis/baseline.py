@@ -35,6 +35,7 @@ class _Baseline(BaseModel):
     settings: dict[str, Any]
     versions: dict[str, str]
     digests: dict[str, dict[str, str]]
+    looks: Annotated[int, Field(ge=1)] = 1
     trials: Annotated[
         list[
             tuple[
@@ -61,6 +62,8 @@ def as_text(results: Results) -> str:
     settings = {n: value for n, value in facts["settings"].items() if n not in _UNSTABLE_SETTINGS}
     head = {MARK: FORMAT, "source": facts["replies"]["source"], "price": facts["price"]}
     head |= {"settings": settings, "versions": facts["versions"], "digests": facts["digests"]}
+    if results.looks > 1:
+        head["looks"] = results.looks
     rows = sorted(results.rows, key=lambda row: row.id)
     trials = ",\n".join(f"  {json.dumps(_cells(row))}" for row in rows)
     start = json.dumps(head, indent=1).removesuffix("\n}")
@@ -102,10 +105,10 @@ def read_baseline(file: Path) -> Results:
     rows = [Row(**dict[str, Any](zip(COLUMNS, cells, strict=True))) for cells in stored.trials]
     if twice := [trial for trial, count in Counter(row.id for row in rows).items() if count > 1]:
         raise TwinrunError(f"{file} lists a trial twice ({twice[0]}). {cure}")
-    facts: Json = stored.model_dump(exclude={"trials", "source"})
+    facts: Json = stored.model_dump(exclude={"trials", "source", "looks"})
     model = stored.settings.get("model")
     facts["replies"] = {"source": stored.source, "model": model}
-    return Results.of(rows, facts=facts)
+    return Results.of(rows, facts=facts, looks=stored.looks)
 
 
 def answer_digest(answer: str | None) -> str | None:

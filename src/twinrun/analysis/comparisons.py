@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass
 from itertools import combinations
 
 from twinrun.analysis import stats
+from twinrun.analysis.figures import estimate
 from twinrun.analysis.pairing import Evidence, evidence
-from twinrun.analysis.rows import Results, Row
+from twinrun.analysis.rows import Results, Row, by_case
 from twinrun.store.records import Json
 
 COMPARED = ("success", "turns", "tokens", "cost_usd", "seconds")
@@ -37,6 +38,8 @@ def compare_arms(results: Results, margin: float) -> dict[str, list[Json]]:
                 shown = evidence(metric, *rows, equal_repeats=results.equal_repeats)
                 entry = {"a": a, "b": b, "metric": metric, **asdict(shown.seen.estimate)}
                 entry |= {"verdict": "undecided", "cases": shown.seen.cases}
+                if list(map(len, rows)) != [len(arms[a]), len(arms[b])]:
+                    entry["shared_success"] = list(map(_success, rows))
                 scaled = margin if metric == "success" else math.log1p(RATIO_MARGIN)
                 pair[metric] = _Test(entry, shown, scaled)
                 found[name].append(entry)
@@ -73,6 +76,11 @@ def _planned_for_both(a: list[Row], b: list[Row], results: Results) -> tuple[lis
         return a, b
     shared = {row.case for row in a} & {row.case for row in b}
     return [row for row in a if row.case in shared], [row for row in b if row.case in shared]
+
+
+def _success(rows: list[Row]) -> float:
+    scored = by_case(row for row in rows if row.success is not None)
+    return estimate(list(scored.values()), "success").value or 0
 
 
 def _give_verdicts(tests: list[_Test], alpha: float) -> None:

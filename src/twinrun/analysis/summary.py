@@ -5,7 +5,7 @@ from twinrun.analysis.caveats import caveats
 from twinrun.analysis.comparisons import RATIO_MARGIN, compare_arms
 from twinrun.analysis.figures import arm_figures
 from twinrun.analysis.matching import matched_gaps
-from twinrun.analysis.rows import Results
+from twinrun.analysis.rows import Results, by_case
 from twinrun.eval.settings import validate
 from twinrun.store.records import Json
 
@@ -33,6 +33,9 @@ def summarise(results: Results, margin_points: float) -> Json:
             "comparisons": comparisons[name],
             "matched": matched_gaps(rows),
         }
+        ran = {arm: len(by_case(arm_rows)) for arm, arm_rows in rows.items()}
+        if results.looks > 1 and len(set(ran.values())) > 1:
+            scenarios[name]["cases_by_arm"] = ran
     return {
         "format": FORMAT,
         "complete": scored == planned,

@@ -8,7 +8,7 @@ from pathlib import Path
 from twinrun.analysis.choice import Choice
 from twinrun.decisions import options, outcome, upkeep
 from twinrun.eval.arms import ARMS
-from twinrun.report import tables, words
+from twinrun.report import answer, tables, words
 from twinrun.report.command import bench_command
 from twinrun.report.pages import render
 from twinrun.report.words import markdown as md
@@ -32,10 +32,11 @@ class Sections:
     def context(self) -> str:
         scenario, settings = self.choice.scenario, self.summary["settings"]
         repeats = f", with {words.counted(settings['repeats'], 'repeat')}" if settings else ""
+        uneven = "".join(f"{claim} {counts} " for claim, counts in answer.uneven(scenario))
         return md(
             f"Which architecture should the {self.name} workflow have? The options ran on "
-            f"{words.counted(scenario['cases'], 'case')}{repeats}. "
-            f"{self.summary['replies']['text']} "
+            f"{'up to ' * bool(uneven)}{words.counted(scenario['cases'], 'case')}{repeats}. "
+            f"{uneven}{self.summary['replies']['text']} "
             f"{self.summary['price_note']} Brackets hold 95% intervals."
         )
 

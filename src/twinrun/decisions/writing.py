@@ -74,9 +74,10 @@ def write_adr(
             scenario=name, options=list(arms), chosen=choice.chosen, margin=points, drivers=wanted
         )
         scored = [r for r in results.rows if r.scenario == name and r.success is not None]
+        kept = Results.of(scored, facts=results.facts, looks=results.looks)
         try:
             evidence.parent.mkdir(parents=True, exist_ok=True)
-            _create(evidence, baseline.as_text(Results.of(scored, facts=results.facts)))
+            _create(evidence, baseline.as_text(kept))
             _create(file, f"{text}\n\n{stamp.comment()}\n")
             if earlier:
                 numbered = f"{number}. " * (template == "nygard") + values["title"]

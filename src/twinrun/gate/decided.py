@@ -26,7 +26,9 @@ def check_decision(file: Path, new: Results) -> Json:
     if missing := [option for option in stamp.options if option not in new.arms.get(name, [])]:
         return result("incomplete", f"The new run lacks {name} on {words.listed(missing)}.")
     rows = [row for row in new.rows if row.scenario == name and row.arm in stamp.options]
-    own = Results(rows, {name: stamp.options}, new.cases, no_time_verdict=new.no_time_verdict)
+    own = Results(
+        rows, {name: stamp.options}, new.cases, no_time_verdict=new.no_time_verdict, looks=new.looks
+    )
     scenario = summarise(own, stamp.margin)["scenarios"][name]
     choice = Choice.of(stamp.drivers, scenario, own.grouped()[name], new.no_time_verdict)
     if arm is None:

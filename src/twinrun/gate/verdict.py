@@ -112,6 +112,12 @@ def _coverage(base: Results, new: Results, items: list[_Item]) -> Iterator[Json]
 
 
 def _unpaired(base: Results, new: Results) -> Iterator[str]:
+    for side, results in (("baseline", base), ("new run", new)):
+        if results.looks > 1:
+            yield (
+                f"The {side} ran with --until-decided, which tends to flatter its winner. Each "
+                "arm is compared on the cases that it ran in both."
+            )
     for name, arms in new.arms.items():
         if extra := [arm for arm in arms if arm not in base.arms.get(name, [])]:
             yield f"Not gated, since the baseline lacks it: {name} on {words.listed(extra)}."

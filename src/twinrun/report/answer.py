@@ -45,7 +45,20 @@ def sentences(scenario: Json, margins: Json) -> list[tuple[str, str]]:
         return names.isdisjoint(advice["recommended"]), is_open, sum(":" in name for name in names)
 
     chosen = sorted(pairs, key=relevance)[:MOST_PAIRS]
-    return [describe(*pair, margins) for pair in chosen] + list(map(matched, scenario["matched"]))
+    claims = [describe(*pair, margins) for pair in chosen]
+    return [*claims, *map(matched, scenario["matched"]), *uneven(scenario)]
+
+
+def uneven(scenario: Json) -> list[tuple[str, str]]:
+    if not (ran := scenario.get("cases_by_arm")):
+        return []
+    counts = ", ".join(f"{arm} {count:,}" for arm, count in ran.items())
+    return [
+        (
+            "The arms' means are over different cases, so do not compare them.",
+            f"Cases run: {counts}. Each verdict uses the cases that its two arms share.",
+        )
+    ]
 
 
 def describe(judged: Json, pair: dict[str, Json], margins: Json) -> tuple[str, str]:
