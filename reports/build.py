@@ -13,18 +13,28 @@ import twinrun
 from twinrun.analysis import stats
 from twinrun.analysis.determinism import equal_pairs
 from twinrun.eval.shipped import RECORDINGS
-from twinrun.report import words
+from twinrun.report import answer, words
 
 HERE = Path(__file__).parent
-MAIN = "`math` and `code-repair`, 16 cases x 2 each"
-UNGUARDED = "`math`, 4 cases to ten turns"
+MAIN = "`math` and `code-repair`, 16 cases x 2 each, to 4 turns"
+UNGUARDED = "`math`, 4 cases, to 10 turns"
+CAPS = ["conversation", "conversation:reply_cap=1"]
 TEAMS = ("code-review", "sales-analysis", "contract-review", "test-design")
 Finding = tuple[str, str, str, str]
 """The claim, its status, the figures, and the recording."""
 
 
-def status(low: float, high: float, bound: float = 0) -> str:
-    return "supported" if low > bound else "contradicted" if high < bound else "undecided"
+def status(low: float, high: float) -> str:
+    return "supported" if low > 0 else "contradicted" if high < 0 else "undecided"
+
+
+def square_status(low: float, high: float) -> str:
+    """Of a power's interval. One that also holds 1 cannot tell a square from a line."""
+    return "contradicted" if not low <= 2 <= high else "supported" if low > 1 else "undecided"
+
+
+def unanimous(agreeing: int, cases: int) -> str:
+    return "supported" if agreeing == cases else "undecided" if agreeing else "contradicted"
 
 
 def gap(a, b) -> tuple[str, str]:
@@ -50,7 +60,11 @@ def cost(main: twinrun.Run) -> Iterator[Finding]:
         figures = "The graph's cost is {}, its tokens {}, and its success {}.".format(
             *(words.contrast(pair[m], flipped=True) for m in ("cost_usd", "tokens", "success"))
         )
-        yield f"Graphs cost less: `{name}`", found, figures, "16 cases x 2"
+        if found == "undecided" and not pair["cost_usd"]["low"] <= 1 <= pair["cost_usd"]["high"]:
+            figures += " Among this many comparisons, that gap in cost could be chance."
+        for matched in scenario["matched"]:
+            figures += f" {answer.matched(matched)[0]}"
+        yield f"Graphs cost less: `{name}`", found, figures, f"`{name}`, 16 cases x 2, to 4 turns"
 
 
 def repeatability(trials) -> Finding:
@@ -67,48 +81,43 @@ def repeatability(trials) -> Finding:
 
 def growth(unguarded: twinrun.Run) -> Finding:
     calls = unguarded.calls().query("arm.str.contains('never')")
-    calls = calls.assign(tokens=calls.input_tokens + calls.output_tokens)
-    ten, five = (list(calls[calls.turn <= n].groupby("case").tokens.sum()) for n in (10, 5))
+    ten, five = (list(calls[calls.turn <= n].groupby("case").cost_usd.sum()) for n in (10, 5))
+    steps = calls.groupby("case").input_tokens.diff().dropna()
     power, low, high = map(math.log2, asdict(stats.ratio(ten, five).estimate).values())
-    found = "contradicted" if not low <= 2 <= high else "supported" if low > 1 else "undecided"
     figures = (
-        f"From 5 turns to 10, tokens grow with the power {power:.2f} ({low:.2f} to {high:.2f}). "
-        "These late messages are short; longer ones, or more turns, bring it nearer to 2."
+        f"From 5 turns to 10, cost grows with the power {power:.2f} ({low:.2f} to {high:.2f}). "
+        f"The prompt grew at {(steps > 0).sum()} of {len(steps)} turns, so a longer chat would "
+        "come nearer to 2."
     )
-    return "A conversation's cost grows with the square of its turns", found, figures, UNGUARDED
+    claim = "A conversation's cost grows with the square of its turns, within 10 turns"
+    return claim, square_status(low, high), figures, UNGUARDED
 
 
 def stopping(unguarded: twinrun.Run) -> Iterator[Finding]:
     """Four cases give no rate, so these are claims about what can happen."""
     trials = unguarded.trials()
-    for claim, human, runs_on in (
-        ("An unguarded pair does not stop", "never", True),
-        ('`human_input_mode="TERMINATE"` makes it stop', "terminate", False),
+    same = f"{UNGUARDED}: the same replies, since it sends the same requests"
+    for claim, human, runs_on, recording in (
+        ("An unguarded pair does not stop", "never", True, UNGUARDED),
+        ('`human_input_mode="TERMINATE"` makes it stop', "terminate", False, same),
     ):
         own = trials[trials.arm.str.endswith(human)]
         asked = own.interventions.sum()
         capped = int((own.stop_reason == "turn_limit").sum())
-        found = (
-            "undecided"
-            if 0 < capped < len(own)
-            else "supported"
-            if bool(capped) == runs_on
-            else "contradicted"
-        )
+        found = unanimous(capped if runs_on else len(own) - capped, len(own))
         figures = f"{capped} of {len(own)} ran to the cap. A human was asked {asked} times."
-        yield claim, found, figures, UNGUARDED
+        yield claim, found, figures, recording
 
 
 def reply_cap(scratch: Path) -> Finding:
-    arms = ["conversation", "conversation:reply_cap=1"]
-    run = twinrun.bench(arms=arms, out=scratch / "cap")
+    run = twinrun.bench(arms=CAPS, out=scratch / "cap")
     assert run.summary["complete"]
-    found, figure = gap(*(by_case(run.trials(), arm).success.mean().astype(float) for arm in arms))
+    found, figure = gap(*(by_case(run.trials(), arm).success.mean().astype(float) for arm in CAPS))
     return (
         "A low reply cap loses answers",
         found,
-        f"With no cap, against a cap of 1: success {figure}.",
-        MAIN,
+        f"Success with up to 4 replies, against the 2 that a cap of 1 allows: {figure}.",
+        f"{MAIN}; the capped arm reuses the other's replies",
     )
 
 
@@ -125,14 +134,15 @@ def teams() -> Finding:
         "Several agents beat one call",
         found,
         figures,
-        f"{', '.join(f'`{n}`' for n in TEAMS)}, 4 cases each",
+        f"{', '.join(f'`{n}`' for n in TEAMS)}, 4 cases each, pooled",
     )
 
 
-def page(scratch: Path) -> str:
+def page(capped: Finding) -> str:
+    """`capped` is the one finding that needs a replay."""
     main, unguarded = (twinrun.Run(RECORDINGS / name) for name in ("main", "unguarded"))
     findings = [*cost(main), repeatability(main.trials()), growth(unguarded), *stopping(unguarded)]
-    rows = "\n".join(f"| {' | '.join(row)} |" for row in [*findings, reply_cap(scratch), teams()])
+    rows = "\n".join(f"| {' | '.join(row)} |" for row in [*findings, capped, teams()])
     return (HERE / "findings.txt").read_text(encoding="utf-8").replace("$FINDINGS", rows)
 
 
@@ -148,7 +158,7 @@ def build(scratch: Path) -> None:
         *sweep.glob("*.png"),
     ):
         shutil.copy(file, HERE)
-    (HERE / "README.md").write_text(page(scratch), encoding="utf-8")
+    (HERE / "README.md").write_text(page(reply_cap(scratch)), encoding="utf-8")
 
 
 if __name__ == "__main__":
