@@ -3,50 +3,79 @@
 import re
 import runpy
 import tomllib
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from manual import PAGES, ROOT, blocks
+from manual import PAGES, ROOT, blocks, inline, name_of, tokens
 
 import twinrun
 from twinrun.analysis.choice import Drivers
-from twinrun.custom.loading import ENTRY_POINTS
+from twinrun.analysis.rows import CSV_COLUMNS
 from twinrun.eval.options import OPTIONS
 from twinrun.eval.settings import Settings, flag, section, validate, with_config
 from twinrun.gate.rules import Margins, Rules
 from twinrun.scenarios import SCENARIOS
 from twinrun.scenarios.files import read_cases
+from twinrun.stressing.faults import FAULTS
 
-RUNNING = (ROOT / "docs" / "running.md").read_text()
-TESTED = {
-    *(("running", "python"), ("report", "python"), ("own-scenarios", "python"), ("gate", "python")),
-    *(("running", "toml"), ("adr", "toml"), ("gate", "toml"), ("own-scenarios", "toml")),
-    *(("cases", "csv"), ("spend-report", "json")),
-}
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
+
+
+def text_of(page):
+    return (ROOT / "docs" / f"{page}.md").read_text()
 
 
 def example(page, language):
+    """The page's only block in this language. A second one fails here until it has a test."""
     (found,) = (text for kind, text in blocks(ROOT / "docs" / f"{page}.md") if kind == language)
+    assert "://" not in found, "An example must not choose its own provider."
     return found
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    titles = (b.content for a, b in pairwise(tokens(page)) if a.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for link in inline(page, "link_open", "image"):
+        target = link.attrs.get("href") or link.attrs["src"]
+        if not target.startswith("http"):
+            path, _, anchor = target.partition("#")
+            file = page.parent / path if path else page
+            assert file.exists() and (not anchor or anchor in anchors(file)), target
 
 
-def test_every_setting_option_and_scenario_is_described():
-    assert all(f"`{flag(name)}" in RUNNING for name in Settings.model_fields)
-    assert all(f"`{option.name}=" in (ROOT / "docs" / "arms.md").read_text() for option in OPTIONS)
+@each_page
+def test_python_names_are_public(page):
+    for span in inline(page, "code_inline"):
+        names = set(re.findall(r"\btwinrun\.(\w+)", span.content))
+        assert names <= {*twinrun.__all__, "__all__", "toml"}, span.content
+
+
+def test_every_setting_option_column_fault_and_scenario_is_described():
+    wanted = {
+        "running": [f"`{flag(name)}" for name in Settings.model_fields],
+        "arms": [f"`{option.name}=" for option in OPTIONS],
+        "formats": [f"`{column}`" for column in CSV_COLUMNS],
+        "stress": [f"`{fault}`" for fault in FAULTS],
+    }
+    for page, names in wanted.items():
+        assert [name for name in names if name not in text_of(page)] == []
     for name in SCENARIOS:
-        assert (ROOT / "docs" / "scenarios" / f"{name}.md").read_text().count("```mermaid") == 2
+        assert text_of(f"scenarios/{name}").count("```mermaid") == 2
 
 
-def test_the_examples_work(capsys):
-    for page, printed in (("running", "'value':"), ("report", "undecided")):
-        exec(example(page, "python"))
-        assert printed in capsys.readouterr().out
+@pytest.mark.parametrize(("page", "printed"), [("running", "'value':"), ("report", "undecided")])
+def test_the_python_examples_work(capsys, provider, monkeypatch, page, printed):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    exec(example(page, "python"), {})
+    assert printed in capsys.readouterr().out
+
+
+def test_the_settings_are_read():
     Path("twinrun.toml").write_text(
         "".join(example(page, "toml") for page in ("running", "adr", "gate"))
     )
@@ -55,32 +84,41 @@ def test_the_examples_work(capsys):
     assert section(Rules, "gate", None)[0].margins == Margins()
 
 
-def test_the_scenario_in_the_manual_runs(bench, provider):
+def test_the_scenario_runs(bench, provider):
     Path("capitals.py").write_text(example("own-scenarios", "python"))
     Path("cases.csv").write_text("question,answer\nCapital of Peru?,Lima")
     provider.script = lambda request: "It is Lima."
     assert list(bench("capitals.py").trials().success) == [1]
 
 
-def test_the_gate_in_the_manual_runs(bench, twinrun_gate):
+def test_the_entry_point_is_found(tmp_path, monkeypatch):
+    points = tomllib.loads(example("own-scenarios", "toml"))["project"]["entry-points"]
+    ((group, entries),) = points.items()
+    for folder in ("my_package", "mine-1.dist-info"):
+        Path(folder).mkdir()
+    Path("my_package/triage.py").write_text(
+        f"import pathlib\nscenario = pathlib.Path({str(ROOT / 'examples/orders/scenario.toml')!r})"
+    )
+    Path("mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1")
+    lines = [f"[{group}]", *(f"{name} = {value}" for name, value in entries.items())]
+    Path("mine-1.dist-info/entry_points.txt").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert twinrun.load_scenario("triage").name == "triage"
+
+
+def test_the_gate_runs(bench, provider, monkeypatch, twinrun_gate):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     bench(out="recordings/main")
     twinrun.write_baseline("recordings/main")
     exec(example("gate", "python"), names := {})
     names["test_no_regression"](twinrun_gate)
 
 
-def test_the_case_and_the_entry_point_in_the_manual_are_read():
+def test_the_case_is_read():
     Path("cases.jsonl").write_text(example("scenarios/spend-report", "json"))
     Path("payments.csv").write_text("Supplier,Amount\nA,4\nB,3\nC,2\nD,1")
     (case,) = read_cases(SCENARIOS["spend-report"], Path("cases.jsonl"))
     assert case.expected == {"total": "10", "cancel": ["a", "b", "c"]}
-    project = tomllib.loads(example("own-scenarios", "toml"))["project"]
-    assert list(project["entry-points"]) == [ENTRY_POINTS]
-
-
-def test_no_example_lacks_a_test():
-    found = {(page.stem, kind) for page in PAGES for kind, _ in blocks(page)}
-    assert {block for block in found if block[1] not in ("", "sh", "mermaid", "text")} == TESTED
 
 
 def test_the_studys_findings_are_those_of_the_recordings(tmp_path):
