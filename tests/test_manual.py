@@ -96,7 +96,7 @@ def run(tmp_path_factory):
 
 def lay_out(page, run):
     """The files that a page speaks of."""
-    for name in ("RUN", "NEW_RUN", "runs/first"):
+    for name in ("RUN", "NEW_RUN"):
         shutil.copytree(run, name)
     shutil.copy(run / "trials.csv", "FILE.csv")
     if page.parent.name == "decisions":
