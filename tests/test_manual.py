@@ -164,7 +164,7 @@ def flags_for(text):
     if program == "twinrun":
         return FLAGS[word]
     if program == "make":
-        scripts = declared_in(*re.findall(r"\S+\.py\b", RECIPES[word]))
+        scripts = declared_in(*re.findall(r"\S+\.py\b", RECIPES[word or "bench"]))
         return {"bench": FLAGS["bench"], "test": declared_in(PLUGIN)}.get(word, scripts)
     return declared_in(program.removeprefix("python "))
 
