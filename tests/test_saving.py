@@ -217,6 +217,13 @@ def test_a_merge_keeps_the_judge_and_refuses_what_does_not_belong(bench, provide
     assert not Path("refused").exists()
 
 
+def test_a_shards_recording_does_not_pass_for_another_shard(bench):
+    rows = [{"question": f"Q{n}", "answer": 1} for n in range(2)]
+    bench(cases=write_lines(Path("cases.jsonl"), rows), limit=2, shard="2/2")
+    with pytest.raises(TwinrunError, match="cases of shard 2/2 only"):
+        twinrun.bench(replay="run", shard="1/2")
+
+
 def test_shards_that_were_scored_differently_are_not_merged(bench):
     Path("cases.csv").write_text("text,answer\na,1\nb,2")
     head = 'cases = "cases.csv"\ntask = "{text}"\n[[roles]]\nname = "a"\nprompt = "Count."\n'

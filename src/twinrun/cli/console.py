@@ -98,7 +98,8 @@ def print_summary(summary: dict[str, Any], report: Path) -> None:
     from twinrun.report import answer, tables
 
     for name, scenario in summary["scenarios"].items():
-        say(f"\n{name}: means per trial (cases: {scenario['cases']})", style="bold")
+        most = "up to " * ("cases_by_arm" in scenario)
+        say(f"\n{name}: means per trial (cases: {most}{scenario['cases']})", style="bold")
         print_table(tables.brief(scenario))
         say(f"\n{answer.headline(scenario)}", style="bold")
         for claim, figures in answer.sentences(scenario, summary["margins"]):

@@ -114,7 +114,7 @@ def merge(
 
     run = merging.merge(*runs, out=out)
     console.print_summary(run.summary, run.path / "report.html")
-    _require_complete(run.summary, run.path)
+    _require_complete(run.summary, run.path, "run the shards' command without --shard, and")
 
 
 @contextmanager
@@ -127,7 +127,7 @@ def _display() -> Iterator[console.Display]:
             raise typer.Exit(INCOMPLETE) from None
 
 
-def _require_complete(summary: dict[str, Any], out: Path) -> None:
+def _require_complete(summary: dict[str, Any], out: Path, how: str = "repeat the command") -> None:
     if not summary["complete"]:
-        console.say(f"Incomplete. To resume, repeat the command with --out {out}")
+        console.say(f"Incomplete. To resume, {how} with --out {out}")
         raise typer.Exit(INCOMPLETE)

@@ -81,6 +81,11 @@ def choose_cases(
     own_file = scenario.folder / scenario.case_file if scenario.case_file else None
     if stored and not settings.cases and recorded["case_file"]:
         cases = _restored(scenario, stored)
+        if was_shard and was_shard != settings.shard:
+            raise TwinrunError(
+                f"The recording has the cases of shard {was_shard} only. Drop --shard, or add "
+                "--cases FILE."
+            )
         if was_shard:
             return {case.id: case for case in cases[:limit]}
     elif file := settings.cases or own_file:
