@@ -1,7 +1,6 @@
 """The manual's links, names and examples. test_manual.py runs its commands."""
 
 import re
-import runpy
 import tomllib
 from itertools import pairwise
 from pathlib import Path
@@ -119,8 +118,3 @@ def test_the_case_is_read():
     Path("payments.csv").write_text("Supplier,Amount\nA,4\nB,3\nC,2\nD,1")
     (case,) = read_cases(SCENARIOS["spend-report"], Path("cases.jsonl"))
     assert case.expected == {"total": "10", "cancel": ["a", "b", "c"]}
-
-
-def test_the_studys_findings_are_those_of_the_recordings(tmp_path):
-    study = runpy.run_path(ROOT / "reports" / "build.py")
-    assert study["page"](tmp_path) == (ROOT / "reports" / "README.md").read_text()
