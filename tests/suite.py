@@ -14,6 +14,8 @@ from twinrun.scenarios.contract_review import PROMPTS as CONTRACT
 from twinrun.store import Store, TrialId
 from twinrun.stressing.script import boundary_tests
 
+SOLUTIONS = {task["id"]: task["solution"] for task in built_in_tasks()}
+
 
 def first_case(name):
     return SCENARIOS[name].cases(1, 0)[0]
@@ -45,8 +47,7 @@ def work(name, case, request, right):
     if name == "math":
         return code(f"print({int(truth) + (not right)})")
     if name in ("code-repair", "code-review"):
-        solution = next(task["solution"] for task in built_in_tasks() if task["id"] == case.id)
-        return code(solution if right else "def other(): pass")
+        return code(SOLUTIONS[case.id] if right else "def other(): pass")
     if name == "spend-report":
         vendors = truth["cancel"] if right else list(case.input.totals())[-3:]
         return code(f"print('Total: {truth['total']}\\nCancel: {', '.join(vendors)}')")
