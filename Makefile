@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+INSTALL ?= $(BIN)/python -m pip install --no-compile
 # Packages are compiled as they are first used, and each worker process would do it again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -33,5 +34,5 @@ pins:
 $(READY): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "twinrun needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements-dev.txt --editable .
+	$(INSTALL) --quiet --requirement requirements-dev.txt --editable .
 	touch $@
