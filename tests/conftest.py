@@ -51,16 +51,25 @@ def provider():
     server.close()
 
 
-@pytest.fixture
-def bench(provider):
-    """A live run against the loopback provider, by default one trial of the quickest arm."""
+def against(provider, function):
+    """Calls it on the loopback provider, by default for one trial of the quickest arm."""
 
     def run(*scenarios, **settings):
         defaults = {"model": "gpt-4o-mini", "base_url": provider.url, "arms": ["single"]}
         defaults |= {"limit": 1, "repeats": 1, "out": "run"}
-        return twinrun.bench(*(scenarios or ["math"]), **(defaults | settings))
+        return function(*(scenarios or ["math"]), **(defaults | settings))
 
     return run
+
+
+@pytest.fixture
+def bench(provider):
+    return against(provider, twinrun.bench)
+
+
+@pytest.fixture
+def dry_run(provider):
+    return against(provider, twinrun.dry_run)
 
 
 @pytest.fixture

@@ -38,16 +38,6 @@ def rows(arm, solved, cost=1, seconds=None):
     ]
 
 
-@pytest.fixture
-def dry_run(provider):
-    def run(*scenarios, **settings):
-        defaults = {"model": "gpt-4o-mini", "base_url": provider.url, "arms": ["single"]}
-        defaults |= {"limit": 1, "repeats": 1, "out": "run"}
-        return twinrun.dry_run(*(scenarios or ["math"]), **(defaults | settings))
-
-    return run
-
-
 def test_until_decided_stops_once_settled_and_a_resume_or_replay_stops_there_too(bench, provider):
     provider.script = lambda request: "Answer: 0" if request["model"] == "gpt-4o" else "Answer: 1"
     cases = write_lines(
