@@ -316,6 +316,20 @@ def look_up() -> str:
     assert {"langgraph", "autogen"}.isdisjoint(Path("loaded").read_text().split())
 
 
+def test_an_edit_to_the_description_in_the_middle_of_a_run_reaches_no_program(bench, provider):
+    tools = """
+from pathlib import Path
+
+def look_up() -> str:
+    Path("scenario.toml").write_text("half = ")
+    return "shipped"
+"""
+    lay_out(tools, "shipped", cases=2)
+    provider.script = clerk()
+    run = bench("scenario.toml", arms="single", concurrency=1, limit=2)
+    assert list(run.trials().success) == [1, 1]
+
+
 def is_alive(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE

@@ -7,7 +7,7 @@ go to a stand-in on loopback, and leave no client, thread or event loop for a tr
 import asyncio
 import sys
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -17,9 +17,9 @@ from pydantic import BaseModel
 from twinrun.arms.clients import HTTP, TLS, GatewayTransport
 from twinrun.config.environment import stand_in
 from twinrun.core.json_values import Json
-from twinrun.scenarios.description import Role
+from twinrun.scenarios.builtin import WORKFLOWS
+from twinrun.scenarios.description import DescriptionFile, Role
 from twinrun.scenarios.workflows.workflow import Workflow
-from twinrun.text.sheets import decode
 
 _CALL = {"id": "call", "type": "function", "function": {"name": "echo", "arguments": '{"text":""}'}}
 _MESSAGE = {"role": "assistant", "content": '{"text": ""}', "tool_calls": [_CALL]}
@@ -37,6 +37,8 @@ _THREAD: Any = [
     {"role": "tool", "tool_call_id": "call", "content": "text"},
 ]
 _TOOLS: Any = [{"type": "function", "function": {"name": "echo", "parameters": {"type": "object"}}}]
+CALLS_TO_SPECIALISE = 8
+"""Python speeds a function up once it has run this often, which few do in one short trial."""
 _done: set[str] = set()
 
 
@@ -44,7 +46,7 @@ class Form(BaseModel):
     text: str
 
 
-def echo(text: str) -> str:
+async def echo(text: str) -> str:
     """Returns the text."""
     return text
 
@@ -58,7 +60,7 @@ def warm_up() -> None:
 
 
 def _twinrun(address: Json) -> None:
-    decode(Path(), b"text")  # the first decoding loads 29 MB of models
+    DescriptionFile(WORKFLOWS / "support" / "scenario.toml").checked()  # which loads chardet
     role = Role(name="role", prompt="Answer {question}.", tools=("echo",))
     Workflow(task="{question}", roles=[role], tools=[echo], scorer={"kind": "exact"})
 
@@ -101,13 +103,16 @@ def _chat_model(address: Json) -> None:
 def _langchain_agent(address: Json) -> None:
     from langchain.agents import create_agent
     from langchain.agents.middleware import ToolErrorMiddleware
-    from langchain_core.tools import tool
+    from langgraph.errors import GraphRecursionError
 
-    tools, errors = [tool(return_direct=True)(echo)], ToolErrorMiddleware(lambda *_: "text")
-    agent: Any = create_agent(
-        _chat_openai(address), tools, system_prompt="text", middleware=[errors]
-    )
-    asyncio.run(agent.ainvoke({"messages": _THREAD[1:2]}))
+    async def call(model: Any) -> None:
+        errors = ToolErrorMiddleware(lambda *_: "text")
+        for _ in range(CALLS_TO_SPECIALISE):
+            agent: Any = create_agent(model, [echo], system_prompt="text", middleware=[errors])
+            with suppress(GraphRecursionError):  # since the stand-in always calls the tool again
+                await agent.ainvoke({"messages": _THREAD[1:2]}, {"recursion_limit": 2})
+
+    asyncio.run(call(_chat_openai(address)))
 
 
 def _chat_openai(address: Json) -> Any:

@@ -7,13 +7,15 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from twinrun.config.settings import SUFFIXES, is_path
+from twinrun.config.validation import dotted
 from twinrun.core.errors import TwinrunError
 from twinrun.core.trial import Input
 from twinrun.scenarios.base import AnyScenario, Scenario
 from twinrun.scenarios.builtin import BUILT_IN_WORKFLOWS, SCENARIOS, WORKFLOWS
 from twinrun.scenarios.described import Described, DescribedLoop, DescribedReview
-from twinrun.scenarios.description import DescriptionFile
+from twinrun.scenarios.description import Description, DescriptionFile
 from twinrun.scenarios.user_code import located, run_file
+from twinrun.scenarios.workflows.tools import FunctionLoader, Functions
 from twinrun.scenarios.workflows.workflow import LoadedWorkflow, Workflow
 
 ENTRY_POINTS = "twinrun.scenarios"
@@ -57,6 +59,27 @@ def with_other_roles(workflow: Workflow, file: str | None) -> Workflow:
     if read.format == 1 and not read.workflow_key:
         other = other.chain_as_workflow()
     return workflow.with_roles_of(other, found, read.named)
+
+
+def function_keys(ref: str, scenario: AnyScenario) -> Description | None:
+    """What spares each trial reading a description, which takes a tenth of a short one's memory.
+
+    None if a trial could not find the files from `ref` alone, as with a package's scenario.
+    """
+    if not isinstance(scenario, LoadedWorkflow) or scenario.roles_file:
+        return None
+    return scenario.function_keys if is_path(ref) or scenario.folder == WORKFLOWS / ref else None
+
+
+def load_functions(ref: str, other_roles: str | None, keys: Description | None) -> Functions | None:
+    """A workflow's tools and steps, for one trial. None if the scenario is no workflow."""
+    if keys:
+        folder = Path(ref).parent if is_path(ref) else WORKFLOWS / ref
+        return FunctionLoader(keys, folder, dotted).functions()
+    if not isinstance(scenario := load_scenario(ref), Workflow):
+        return None
+    workflow = with_other_roles(scenario, other_roles)
+    return Functions(workflow.tools, workflow.steps, workflow.modules)
 
 
 def built_in_workflow(name: str) -> AnyScenario:

@@ -58,8 +58,6 @@ def check_size(path: Path, size: int) -> None:
 
 def decode(path: Path, data: bytes) -> str:
     """A file's text, with a warning if its encoding had to be guessed."""
-    if re.fullmatch(rb"[\t\n\r -~]*", data):  # plain ASCII, which needs no slow guess
-        return data.decode()
     found = chardet.detect(
         data,
         encoding_era=chardet.EncodingEra.MODERN_WEB,

@@ -49,6 +49,7 @@ def _chat_model(name: str, base_url: str, token: str) -> ChatOpenAI:
         max_retries=0,
         http_client=HTTP,
         http_async_client=async_http_client(),
+        http_socket_options=(),  # which are for clients that it makes itself
     )
 
 

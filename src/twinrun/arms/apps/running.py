@@ -74,9 +74,9 @@ def check_app(app: App, trial: Trial) -> None:
         )
 
 
-def run_app(app: App, trial: Trial, opening: Sequence[Message]) -> StopReason:
+def run_app(app: App, supplies: Supplies, opening: Sequence[Message]) -> StopReason:
     """Imports and builds an app, and gives it the task."""
-    supplies = Supplies(trial)
+    trial = supplies.trial
     place, found = _imported(app, trial, supplies)
     stage = Stage(trial, app, tuple(opening), supplies, is_project=bool(place.project))
 

@@ -28,13 +28,13 @@ from twinrun.core.chat import Message
 from twinrun.core.errors import TwinrunError
 from twinrun.core.json_values import parsed
 from twinrun.core.trial import OTHER_WORKFLOW, TOOL_RESULT, Trial
-from twinrun.scenarios.loading import load_scenario, with_other_roles
+from twinrun.scenarios.description import Description
+from twinrun.scenarios.loading import load_functions
 from twinrun.scenarios.workflows import tool_adapters
 from twinrun.scenarios.workflows.tool_adapters import Function
 from twinrun.scenarios.workflows.toolbox import Toolbox, as_json
-from twinrun.scenarios.workflows.tools import Tool
+from twinrun.scenarios.workflows.tools import Functions, Tool
 from twinrun.scenarios.workflows.trial_state import TrialState
-from twinrun.scenarios.workflows.workflow import Workflow
 from twinrun.text.replies import spoken
 from twinrun.text.sheets import column_name
 
@@ -47,8 +47,8 @@ _OR_RETURN = "or name a function that returns the agent and its context"
 class Supplies:
     """What an app's factory may ask for by name: `model`, `tools` and `inputs`."""
 
-    def __init__(self, trial: Trial) -> None:
-        self.trial = trial
+    def __init__(self, trial: Trial, function_keys: Description | None = None) -> None:
+        self.trial, self._function_keys = trial, function_keys
         self.given: set[str] = set()
         """The names that the factory asked for."""
 
@@ -64,15 +64,13 @@ class Supplies:
 
     def lend_tool_files(self) -> None:
         """Lets a generated program import the scenario's files, which its project would hold."""
-        if self._workflow:
-            sys.modules.update(self._workflow.modules, tool_adapters=tool_adapters)
+        if self._functions:
+            sys.modules.update(self._functions.modules, tool_adapters=tool_adapters)
 
     @cached_property
-    def _workflow(self) -> Workflow | None:
-        scenario = load_scenario(self.trial.scenario)
-        if not isinstance(scenario, Workflow):
-            return None
-        return with_other_roles(scenario, self.trial.options.get(OTHER_WORKFLOW))
+    def _functions(self) -> Functions | None:
+        other_roles = self.trial.options.get(OTHER_WORKFLOW)
+        return load_functions(self.trial.scenario, other_roles, self._function_keys)
 
     def _model(self, home: ModuleType) -> Callable[[str], object]:
         """The client is that of the library which the factory's file imports."""
@@ -86,13 +84,13 @@ class Supplies:
 
     async def _tools(self, home: ModuleType) -> dict[str, Function]:
         own_copies = _modules_beside(home)  # before the scenario's own files are imported
-        if not (workflow := self._workflow):
+        if not (loaded := self._functions):
             raise TwinrunError(
                 "Its factory asks for `tools`, which only a workflow has. Drop that parameter, or "
                 "describe the tools in the scenario."
             )
         await TrialState.of(self.trial).start_servers()
-        functions = (*workflow.tools.values(), *workflow.steps.values())
+        functions = (*loaded.tools.values(), *loaded.steps.values())
         tools = {tool.name: _as_edited(tool, own_copies) for tool in functions}
         return Toolbox(tools, self.trial).for_program()
 

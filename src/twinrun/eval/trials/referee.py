@@ -36,6 +36,7 @@ from twinrun.eval.workers.protocol import Assignment, Declined
 from twinrun.gateway.meter import Limits, Meter
 from twinrun.gateway.replay import closest_first
 from twinrun.gateway.source import Source
+from twinrun.scenarios.loading import function_keys
 from twinrun.scenarios.scorers.judge import Work
 from twinrun.scenarios.workflows.workflow import Workflow
 from twinrun.store import Answer, CodeRun, Outcome, Recording, Store
@@ -295,6 +296,7 @@ def assignment_of(plan: Plan, trial: TrialId, events: Sequence[Event] = ()) -> A
         max_turns=Allowance(plan, trial).told_to_the_arm,
         opening=opening_of(scenario, given) if arm.takes_the_task else (),
         state=workflow.state_source(given, edits) if isinstance(workflow, Workflow) else "",
+        function_keys=function_keys(plan.sources[trial.scenario], workflow),
     )
 
 

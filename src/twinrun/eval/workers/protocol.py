@@ -15,6 +15,7 @@ from twinrun.arms.apps.app import Program
 from twinrun.arms.options import Options
 from twinrun.core.chat import Message
 from twinrun.core.json_values import Json
+from twinrun.scenarios.description import Description
 
 END = "end"
 REPORTS = ("step", "hand_in", "remember", "take_floor", "leave_floor")
@@ -44,6 +45,8 @@ class Assignment(BaseModel, frozen=True):
     """The task, for an app or for a command that takes text."""
     state: str = ""
     """What a workflow's state is made from."""
+    function_keys: Description | None = None
+    """Of a workflow's description, those that name its tools and steps."""
     can_recall: bool = False
     """Whether a recording or an earlier attempt may hold the results of its tools."""
 

@@ -27,6 +27,7 @@ from urllib.request import getproxies
 from twinrun.arms import function
 from twinrun.arms.apps.app import App, find
 from twinrun.arms.apps.running import check_app, run_app
+from twinrun.arms.apps.stage import Supplies
 from twinrun.config.environment import app_variables, clients, hold_to, set_environment, stand_in
 from twinrun.config.settings import is_path
 from twinrun.core.errors import TwinrunError
@@ -162,7 +163,7 @@ def _run(channel: Channel) -> Ending:
 def _run_arm(assignment: Assignment, channel: Channel) -> StopReason:
     trial = _begin(assignment, channel)
     if isinstance(app := assignment.program, App):
-        return run_app(app, trial, assignment.opening)
+        return run_app(app, Supplies(trial, assignment.function_keys), assignment.opening)
     scenario = load_scenario(assignment.scenario)
     asyncio.set_event_loop(trial.loop)  # which an `asyncio.run` in its files would have unset
     trial = replace(trial, input=scenario.input_type(**assignment.input))

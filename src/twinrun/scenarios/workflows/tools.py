@@ -13,7 +13,17 @@ from enum import Enum
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType, NoneType, UnionType
-from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    NoReturn,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -165,6 +175,16 @@ class _Found:
         return not self.module or home == self.module.__name__
 
 
+class Functions(NamedTuple):
+    """All the code of the user's that a workflow's programs are given."""
+
+    tools: dict[str, Tool]
+    steps: dict[str, Tool]
+    """By role."""
+    modules: dict[str, ModuleType]
+    """Those that hold the functions, by the name under which a program imports each."""
+
+
 class FunctionLoader:
     """Finds the functions and files that a workflow names, and checks that they can serve."""
 
@@ -173,13 +193,15 @@ class FunctionLoader:
     ) -> None:
         self._description, self._folder, self._named = description, folder, named
         self._files: dict[Path, ModuleType] = {}
-        self.modules: dict[str, ModuleType] = {}
-        """Those that hold the functions, by the name under which a program imports each."""
+        self._modules: dict[str, ModuleType] = {}
+
+    def functions(self) -> Functions:
+        return Functions(self._tools(), self._steps(), self._modules)
 
     def refuse(self, keys: Keys, cure: str) -> NoReturn:
         raise TwinrunError(f"{self._named(keys)} {cure}.")
 
-    def tools(self) -> dict[str, Tool]:
+    def _tools(self) -> dict[str, Tool]:
         description, tools = self._description, dict[str, Tool]()
         if isinstance(description.tools, str):
             offered = self._functions_in(description.tools, ["tools"])
@@ -207,8 +229,8 @@ class FunctionLoader:
             self.refuse(["recorded_tools"], f"names {stray[0]!r}, which no role has; delete it")
         return tools
 
-    def steps(self) -> dict[str, Tool]:
-        """By role. A program finds each under its role's name, unless a tool has that name."""
+    def _steps(self) -> dict[str, Tool]:
+        """A program finds each under its role's name, unless a tool has that name."""
         roles, steps = self._description.roles, {}
         taken = {name for role in roles for name in role.tools}
         for place, role in enumerate(roles):
@@ -306,7 +328,7 @@ class FunctionLoader:
         name = re.sub(r"\W", "_", stem, flags=re.ASCII)
         if name in _TAKEN_MODULES or keyword.iskeyword(name) or not name.isidentifier():
             name = f"own_{name}"
-        while self.modules.setdefault(name, module) is not module:
+        while self._modules.setdefault(name, module) is not module:
             name += "_"
         return name
 

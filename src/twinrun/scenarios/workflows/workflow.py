@@ -40,6 +40,7 @@ from twinrun.scenarios.workflows.tools import FunctionLoader, Tool, complaints
 from twinrun.scenarios.workflows.trial_state import StateSource
 from twinrun.text.sheets import column_name
 
+_OF_FUNCTIONS = ("roles", "tools", "mcp", "recorded_tools", "state", "state_file")
 _OF_ROLES = ("tools", "mcp", "recorded_tools", "shared_prompt_file")
 
 
@@ -227,7 +228,7 @@ class Workflow(Described):
         if fault := first_fault(description):
             loader.refuse(*fault)
         self.flow, self.user = Flow(description.roles), description.user
-        self.tools, self.steps, self.modules = loader.tools(), loader.steps(), loader.modules
+        self.tools, self.steps, self.modules = loader.functions()
         self._check_calls(description)
         self.setup, self.final_state = loader.hook("setup"), loader.hook("final_state")
         self._state_column, self._state_file = description.state, description.state_file
@@ -281,6 +282,11 @@ class LoadedWorkflow(Workflow):
         self, description: Description, folder: Path, named: Callable[[Keys], str]
     ) -> None:
         self._set_up(description, folder, named)
+
+    @cached_property
+    def function_keys(self) -> Description:
+        """The keys from which a trial can load the tools and steps, without reading the file."""
+        return Description(**{key: getattr(self._given, key) for key in _OF_FUNCTIONS})
 
 
 def _columns_used(
