@@ -102,7 +102,7 @@ def test_a_runs_pick_is_handed_over_and_its_readme_runs_as_printed(provider, cli
     page = Path("run/report.html").read_text()
     assert page.count("def build(") == 2 and "</pre><script>" not in page
     for report in (page, Path("run/report.md").read_text()):
-        assert "twinrun generate shop/scenario.toml --arm single --out shop-app" in report
+        assert re.findall(r"twinrun (generate [^<\n]*)", report) == [command]
 
     assert cli(command)[0] == 0
     files = twinrun.generate("run", out="shop-app")  # the same again, which is no conflict

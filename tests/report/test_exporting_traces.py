@@ -81,6 +81,13 @@ def test_an_export_imports_with_the_same_figures(receiver, cli):
     assert imported == sent
 
 
+def test_one_agent_is_not_named_after_its_last_role(receiver, bench):
+    run = bench(scenarios=["support"], arms=["single"], limit=1)
+    twinrun.export_traces(run.path, receiver.url)
+    calls = [attributes(span) for span in receiver.spans if span.parent_span_id]
+    assert {own["gen_ai.agent.name"] for own in calls} == {"agent"}
+
+
 def test_a_collector_that_refuses_is_named(receiver, cli):
     status, output = cli(f"export {RUN} --endpoint {receiver.url}/elsewhere")
     assert status == 2 and "Check --endpoint" in output

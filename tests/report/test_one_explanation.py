@@ -160,10 +160,13 @@ def test_a_toss_up_says_why_a_likelier_arm_is_passed_over_and_blames_the_library
     page, markdown = (Path("out", name).read_text() for name in ("report.html", "report.md"))
     for text in (terminal, markdown, re.sub(r"</?(b|wbr)>", "", page)):
         assert "Not settled: take graph for now" in text and "Use graph" not in text
-        assert re.search(r"conversation has a higher chance, \d+%, but it is passed over", text)
+        assert "conversation has a higher chance of proving right (43%). It is not the pick" in text
+        assert "because so far graph has solved at least as many cases, for less." in text
     assert 'class="unsettled"' in page and "no_progress" not in markdown
     assert markdown.count("a change of library moved tokens more") == 1
     assert "of the extra tokens" not in markdown and "| Who decides" in markdown
+    assert markdown.count("Here it sent the same text as graph in 18 of 18 trials") == 2
+    assert markdown.count("Here it sent") == 2  # in its description, and in its step of the split
     assert "change a shop's orders" in markdown and "(autogen 0.14" in markdown
     assert all(re.search(rf"^{arm} +\d+%", terminal, re.M) for arm in scenario["arms"])
 
@@ -178,6 +181,10 @@ def test_every_output_has_the_same_sentences_and_the_terminal_few_words(cli):
     for text in (page, *files):
         assert all(said.text in text for own in told.points().values() for said in own)
         assert told.command == "twinrun generate support --arm graph --out support-app" in text
+    assert told.command in terminal and str(run) not in page
+    assert "It trails single by more than the rule allows" in told.chance
+    assert "must pass a stricter test than its interval" in files[0] and "by luck" in files[1]
+    assert "Its one agent plays every role." in page
     assert told.headline in terminal and told.result in terminal
     assert all(fix.text in terminal for fix in told.fixes)
     assert len(terminal[terminal.index(told.headline) :].split()) < 150
@@ -270,6 +277,33 @@ def test_names_in_the_picture_stay_apart_where_points_coincide():
 def test_a_name_in_the_picture_keeps_away_from_a_neighbours_point():
     plot = marks.scatter(scenario_of(arm("conversation", 750) + arm("single", 1000)))
     assert plot.names[0].text == "conversation" and plot.names[0].runs_left
+
+
+def test_a_name_that_stands_far_from_its_point_has_a_line_to_it(cli):
+    rows = [r for name in "abcde" for r in arm(f"{name}-long-name", 100)]
+    far = [name for name in marks.scatter(scenario_of(rows)).names if name.is_far]
+    assert far and all(abs(name.y - name.point.y) > 2 * marks.LINE for name in far)
+    cli(f"report {csv_of(rows)} --out out")
+    assert Path("out/report.html").read_text().count('<line class="leader"') == len(far)
+
+
+def test_an_interval_of_cost_ends_short_of_the_edge_or_in_an_arrow(cli):
+    steady, wild = arm("steady", 1000), arm("wild", 100)
+    wild[3] = replace(wild[3], cost_usd=Decimal(30))
+    assert marks.scatter(scenario_of(steady)).points[0].across[1] < 95
+    points = marks.scatter(scenario_of(steady + wild)).points
+    assert [point.passes_the_edge for point in points] == [False, True]
+    cli(f"report {csv_of(steady + wild)} --out out")
+    page = Path("out/report.html").read_text()
+    assert page.count('<svg x="100%"') == 1 and "an arrow goes on past the edge" in page
+
+
+def test_one_agent_is_not_taken_for_its_last_role_nor_a_users_program_for_one_agent():
+    folded, graph = "single:model.orders=small", "graph:model.orders=small"
+    scenario = scenario_of(arm(folded, 100) + arm(graph, 100), facts=READY_MADE)
+    assert arms.description(folded, scenario, READY_MADE).endswith("its one agent uses small")
+    assert arms.description(graph, scenario, READY_MADE).endswith("orders uses small")
+    assert not arms.is_one_agent(folded, scenario, replace(READY_MADE, own_arms=["single"]))
 
 
 def twice(name, wavering):

@@ -61,7 +61,7 @@ def split_gap(arms: Arms) -> GapSplit | None:
     under_code = names.get(CHAT_UNDER_CODE) or names.get(CHAT_WITH_CHECK)
     between = [arm for arm in (under_code, with_thread) if arm]
     ladder = on_shared_trials({arm: arms[arm] for arm in (chat, *between, graph)})
-    whole = _token_ratio(ladder, chat, graph)
+    whole = _contrast(TOKENS, ladder, chat, graph)
 
     def share(metric: RowMetric, a: str, b: str) -> float | None:
         gap, of = _gap(metric, ladder, a, b), _gap(TOKENS, ladder, chat, graph)
@@ -73,14 +73,14 @@ def split_gap(arms: Arms) -> GapSplit | None:
             cause="who decides" if b == under_code else cause,
             a=a,
             b=b,
-            token_ratio=_token_ratio(ladder, a, b),
+            token_ratio=_contrast(TOKENS, ladder, a, b),
             token_share=share(TOKENS, a, b),
-            success=_success(ladder, a, b),
+            success=_contrast(SUCCESS, ladder, a, b),
         )
 
     return GapSplit(
         token_ratio=whole,
-        success=_success(ladder, chat, graph),
+        success=_contrast(SUCCESS, ladder, chat, graph),
         share_after_answer=share(TOKENS_AFTER_ANSWER, chat, graph),
         parts=[part(a, b) for a, b in pairwise(ladder)] if between else [],
     )
@@ -92,14 +92,14 @@ def matched_gaps(arms: Arms) -> list[MatchedGap]:
 
     def share_left(a: str, b: str) -> float | None:
         shared = on_shared_trials({arm: arms[arm] for arm in (a, b, *ends)})
-        if len(ends) < 2 or not _token_ratio(shared, *ends).excludes(1):
+        if len(ends) < 2 or not _contrast(TOKENS, shared, *ends).excludes(1):
             return None
         left, whole = _gap(TOKENS, shared, a, b), _gap(TOKENS, shared, *ends)
         return left / whole if left is not None and whole else None
 
     pairs = {name: (names[a], names[b]) for name, (a, b) in MATCHES.items() if {a, b} <= set(names)}
     return [
-        MatchedGap(name, a, b, _token_ratio(arms, a, b), share_left(a, b))
+        MatchedGap(name, a, b, _contrast(TOKENS, arms, a, b), share_left(a, b))
         for name, (a, b) in pairs.items()
         if _gap(TOKENS, arms, a, b) is not None
     ]
@@ -130,12 +130,8 @@ def on_shared_trials(arms: Arms) -> Arms:
     }
 
 
-def _token_ratio(arms: Arms, a: str, b: str) -> Estimate:
-    return evidence(TOKENS, arms[a], arms[b]).seen.estimate
-
-
-def _success(arms: Arms, a: str, b: str) -> Estimate:
-    return evidence(SUCCESS, arms[a], arms[b]).seen.estimate
+def _contrast(metric: RowMetric, arms: Arms, a: str, b: str) -> Estimate:
+    return evidence(metric, arms[a], arms[b]).seen.estimate
 
 
 def _gap(metric: RowMetric, arms: Arms, a: str, b: str) -> float | None:

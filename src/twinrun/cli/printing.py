@@ -13,7 +13,7 @@ from twinrun.analysis.summary import Summary
 from twinrun.analysis.trials.agreement import Agreement
 from twinrun.cli.console import print_table, say
 from twinrun.report import arms, behaviour, stress, sweep, tables, words
-from twinrun.report.explanation import Explanation, explain
+from twinrun.report.explanation import TO_GET_THE_PROGRAM, Explanation, explain
 from twinrun.report.gate import outputs as gate
 from twinrun.report.gate.outputs import GateResult
 
@@ -25,7 +25,7 @@ COLUMN_GAP = 3
 
 
 def print_summary(summary: Summary, run: Path, report: Path) -> None:
-    explanations = {name: explain(summary, name, str(run)) for name in summary.scenarios}
+    explanations = {name: explain(summary, name, run) for name in summary.scenarios}
     for name, scenario in summary.scenarios.items():
         for remark in behaviour.leading(scenario):
             say(f"\n{remark.text}", style="yellow" if behaviour.has_news(scenario) else "bold")
@@ -45,7 +45,7 @@ def print_summary(summary: Summary, run: Path, report: Path) -> None:
         say(caveat, style="yellow")
     for told in explanations.values():
         if told.command:
-            say(f"To get the pick's program: {told.command}")
+            say(f"{TO_GET_THE_PROGRAM}: {told.command}")
     say(f"Report: {report}")
 
 

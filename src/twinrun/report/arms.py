@@ -26,11 +26,12 @@ _ONE_AGENT = "One agent has all the instructions and all the tools"
 _OPTIONS = {
     ("control", "code"): "code decides what comes next",
     ("control", "model"): "the model decides what comes next",
-    ("history", "full"): "each call is sent the whole thread",
+    ("history", "full"): "set to send the whole thread on each call",
     ("history", "state"): "each call is sent only what it needs",
     ("no_progress", "off"): "it is not stopped for repeating itself",
     ("stop", "check"): "code decides when to stop",
 }
+NEARLY_ALL = 0.8
 ALL_ROLES = "all as one agent"
 ROLE = "role."
 """Starts the key of a role's prompt, among a workload's prompts."""
@@ -72,9 +73,21 @@ def foremost(scenario: ScenarioSummary) -> ScenarioSummary:
     return replace(scenario, arms={a: own for a, own in scenario.arms.items() if a in shown})
 
 
-def is_one_agent(arm: str, scenario: ScenarioSummary) -> bool:
+def is_one_agent(arm: str, scenario: ScenarioSummary, facts: Facts) -> bool:
     """Such an arm plays a whole workflow, and its spend is stored under the last role's name."""
-    return scenario.labels[arm].name == "single" and scenario.shape == WORKFLOW
+    label = scenario.labels[arm]
+    return label.name == "single" and scenario.shape == WORKFLOW and is_ready_made(label, facts)
+
+
+def sameness(arm: str, other: str, scenario: ScenarioSummary) -> str:
+    """A further sentence, if an arm nearly always sent what another did in spite of its options."""
+    own, theirs = (
+        {(r.case, r.repeat, r.trace.requests) for r in rows if r.trace and r.trace.requests}
+        for rows in (scenario.rows[arm], scenario.rows.get(other, []))
+    )
+    if arm == other or (same := len(own & theirs)) <= NEARLY_ALL * len(own):
+        return ""
+    return f". Here it sent the same text as {other} in {same:,} of {len(own):,} trials"
 
 
 def description(arm: str, scenario: ScenarioSummary, facts: Facts) -> str:
@@ -85,13 +98,14 @@ def description(arm: str, scenario: ScenarioSummary, facts: Facts) -> str:
     if label.name in facts.own_arms or label.name not in ARMS:
         return "The team's own program"
     what = _KINDS.get(label.name) or ARMS[label.name].summary.rstrip(".")
-    if is_one_agent(arm, scenario):
+    if is_folded := is_one_agent(arm, scenario, facts):
         what = _ONE_AGENT
     if label.options:
-        changes = [_change(key, value) for key, value in label.options.items()]
+        changes = [_change(*option, is_folded=is_folded) for option in label.options.items()]
         what = f"As {label.name}, but {words.listed(changes)}"
     main = list(packages(label, facts).items())[:1]
-    return what + "".join(f" ({name} {version})" for name, version in main)
+    what += "".join(f" ({name} {version})" for name, version in main)
+    return what + sameness(arm, label.name, scenario)
 
 
 def packages(arm: Label, facts: Facts) -> dict[str, str]:
@@ -113,11 +127,11 @@ def workflow(name: str, facts: Facts) -> str:
     return f"A workflow with these roles: {words.some(roles)}." if roles else ""
 
 
-def _change(option: str, value: str) -> str:
+def _change(option: str, value: str, *, is_folded: bool) -> str:
     if option == ENGINE:
         return f"on {value}"
     if option.startswith("model."):
-        return f"{option.removeprefix('model.')} uses {value}"
+        return f"{'its one agent' if is_folded else option.removeprefix('model.')} uses {value}"
     return _OPTIONS.get((option, value), f"{option.removeprefix('run.')} is {value}")
 
 

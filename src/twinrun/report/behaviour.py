@@ -15,10 +15,9 @@ from twinrun.report.tables import Linked, Remark, Table
 
 MOST_LEADING, MOST_TOOLS, MOST_CASES = 3, 3, 20
 NOISE = (
-    "The shares count pairs of trials of one case that differ. A case is split if the repeats "
-    "of each arm agree on a detail and the two arms do not. Arguments are compared for the tools "
-    "that every trial of a case calls. A handoff is no action, and the order of calls is no "
-    "difference."
+    "A case is split if the repeats of each arm agree on a detail and the two arms do not. The "
+    "shares count pairs of trials of one case that differ. Arguments are compared for the tools "
+    "that every trial of a case calls. Handoffs and the order of calls do not count."
 )
 _TITLES = {"state": "Final state", "tools": "Tools called", "arguments": "Arguments"}
 _CHANGES = {
@@ -112,7 +111,7 @@ def overview(scenario: ScenarioSummary) -> Table:
 
 def noise_table(found: BehaviourComparison) -> Table:
     within = [f"Within {found.old}", f"Within {found.new}"] if found.has_repeats else []
-    judged = ["By chance", "Beyond noise"] if found.has_repeats else []
+    judged = ["Split by chance", "Beyond noise"] if found.has_repeats else []
     rows = [["What differs", "Between them", *within, "Split cases", *judged]]
     for own in found.aspects:
         shares = [own.between, own.within_old, own.within_new]
@@ -139,7 +138,7 @@ def case_table(found: BehaviourComparison, most: int = MOST_CASES) -> Table:
 def case_caption(found: BehaviourComparison) -> str:
     caption = "The split cases, with those of another final state first"
     if len(found.split) > MOST_CASES:
-        caption += f". These are {MOST_CASES} of {len(found.split):,}, and the JSON has all"
+        caption += f". These are {MOST_CASES} of {len(found.split):,}, and summary.json has all"
     return caption
 
 

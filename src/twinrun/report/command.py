@@ -3,6 +3,7 @@
 import math
 import shlex
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -110,20 +111,27 @@ def _expected_spend(summary: Summary, scenarios: list[str], cases: int | None) -
 
 
 def generate_command(
-    summary: Summary, scenario: str, run: str | None = None, arm: str | None = None
+    summary: Summary, scenario: str, run: Path | None = None, arm: str | None = None
 ) -> str:
     """Writes the program of an arm, by default the pick. Empty unless that is a generated one.
 
-    Without `run` it starts from the scenario, for a reader who lacks the run's folder.
+    It starts from `run` if a relative path leads there, and otherwise from the scenario.
     """
     facts, pick = summary.facts, summary.scenarios[scenario].pick
     arm = arm or (pick.arm if pick else "")
     if arm not in facts.programs.get(scenario, {}):
         return ""
-    source = [run or facts.sources.get(scenario, scenario)]
-    if run and len(facts.settings["scenarios"]) > 1:
-        source += ["--scenario", scenario]
+    source = [facts.sources.get(scenario, scenario)]
+    if run and not (folder := from_here(run)).is_absolute():
+        which = ["--scenario", scenario] if len(facts.settings["scenarios"]) > 1 else []
+        source = [folder.as_posix(), *which]
     return shlex.join(["twinrun", "generate", *source, "--arm", arm, "--out", f"{scenario}-app"])
+
+
+def from_here(path: Path) -> Path:
+    """Reports and records are passed on, so their commands should not name the author's folders."""
+    full = path.resolve()
+    return full.relative_to(Path.cwd()) if full.is_relative_to(Path.cwd()) else path
 
 
 def reproduce(summary: Summary) -> dict[str, str]:

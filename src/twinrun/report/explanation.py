@@ -6,6 +6,7 @@ None of them words the pick itself.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from twinrun.analysis.comparisons import FEWEST_TAGGED
 from twinrun.analysis.decision.deciding import Decision, Rival
@@ -21,6 +22,7 @@ MOST_NAMED = 3
 MANY_MORE_FAILURES = 1.5
 WORTH_SAYING = 0.05
 ROUNDING = 0.005
+TO_GET_THE_PROGRAM = "To get the pick's program"
 _NO_PICK = {
     "nothing_scored": ("no trial was scored", ""),
     "none_succeeds": ("no arm solved a case", "Read the failed trials, or try a stronger model."),
@@ -111,7 +113,7 @@ def _headed(points: Mapping[str, list[Remark | str | None]]) -> dict[str, list[R
     }
 
 
-def explain(summary: Summary, name: str, run: str | None = None) -> Explanation:
+def explain(summary: Summary, name: str, run: Path | None = None) -> Explanation:
     """Explains one scenario. `run` is the run's folder, for a reader who has it."""
     scenario = summary.scenarios[name]
     means = {arm: figures.metrics for arm, figures in scenario.arms.items()}
@@ -145,7 +147,7 @@ def explain_decision(
         result=_result(pick, decision.rival, goal, means),
         equals=_equals(decision, pick),
         ruled_out=list(_ruled_out(decision)),
-        chance=f"The chance that it is the right choice is {words.chance(pick.chance)}.",
+        chance=_chance(decision, pick, goal),
         doubts=words.joined(*_doubts(decision, pick, means)),
         rule=_rule(decision, goal, means),
         warnings=words.joined(*_open_drivers(decision, pick)),
@@ -195,7 +197,7 @@ def _equals(decision: Decision, pick: Pick) -> str:
 def _ruled_out(decision: Decision) -> Iterator[str]:
     pick = decision.pick.arm if decision.pick else None
     if arms := words.some(decision.more_harmful, MOST_NAMED):
-        yield f"{pick} did less harm than {arms}, which no saving outweighs."
+        yield f"{pick} did less harm than {arms}, and the rule puts that before cost."
     for arm, checks in decision.checks.items():
         missed = [check for check in checks if not check.estimate_meets]
         if missed and arm != pick:
@@ -207,11 +209,22 @@ def _ruled_out(decision: Decision) -> Iterator[str]:
             yield f"{arm} {verb} a driver: {'; '.join(map(words.checked, missed))}."
 
 
+def _chance(decision: Decision, pick: Pick, goal: Goal) -> str:
+    """A pick that trails by more than the margin would otherwise seem to break the rule."""
+    said = f"The chance that it is the right choice is {words.chance(pick.chance)}."
+    if (rival := decision.rival) and goal.margin is not None:
+        is_behind = (rival.success_gap.value or 0) < -goal.margin - SLACK
+        if is_behind and all(check.estimate_meets for check in decision.checks[rival.arm]):
+            said += f" It trails {rival.arm} by more than the rule allows, but that may be luck."
+    return said
+
+
 def _doubts(decision: Decision, pick: Pick, means: Mapping[str, Means]) -> Iterator[str]:
     likeliest, chance = max(decision.chances.items(), key=lambda item: item[1])
     if words.chance(chance) != words.chance(pick.chance):
         why = _why_passed_over(likeliest, decision, pick, means)
-        yield f"{likeliest} has a higher chance, {words.chance(chance)}, but {why}."
+        yield f"{likeliest} has a higher chance of proving right ({words.chance(chance)})."
+        yield f"It is not the pick because {why}."
     if decision.doubts:
         yield f"It cannot be clear, because {words.listed(decision.doubts)}."
 
@@ -219,7 +232,7 @@ def _doubts(decision: Decision, pick: Pick, means: Mapping[str, Means]) -> Itera
 def _why_passed_over(arm: str, decision: Decision, pick: Pick, means: Mapping[str, Means]) -> str:
     """The ways in which the likeliest arm is not the pick."""
     if arm in decision.equals:
-        return "on these cases the two are level"
+        return "so far the two are level"
     if any(check.status == "missed" for check in decision.checks[arm]):
         return "it misses a driver"
     if not (solved := means[arm][SUCCESS].value):
@@ -230,7 +243,7 @@ def _why_passed_over(arm: str, decision: Decision, pick: Pick, means: Mapping[st
     is_cheaper = metric in own and (own[metric].value or 0) < (theirs[metric].value or 0)
     if is_cheaper and (own[SUCCESS].value or 0) >= solved - SLACK:
         winner = pick.arm
-    return f"it is passed over because {winner} solved at least as many of these cases for less"
+    return f"so far {winner} has solved at least as many cases, for less"
 
 
 def _rule(decision: Decision, goal: Goal, means: Mapping[str, Means]) -> str:

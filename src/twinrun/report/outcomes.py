@@ -39,8 +39,7 @@ def causes(scenario: ScenarioSummary) -> tuple[Table, Table]:
     lines = [
         [
             group.arm,
-            group.cause
-            + ("\n(the main cause of no other arm's failure)" if group.is_peculiar else ""),
+            group.cause + ("\n(no other arm failed mainly for this)" if group.is_peculiar else ""),
             Linked(f"{group.count:,} of {group.failures:,}", "cases", **group.filters),
         ]
         for group in (first + [group for group in groups if group not in first])
@@ -132,7 +131,7 @@ def tag_note(scenario: ScenarioSummary) -> str:
     if len(scenario.arms) > 1:
         if not any(tag.differences for tag in tags):
             notes.append("No tag has enough cases to rule out chance for a gap between arms.")
-        notes.append("Verdicts on tags allow for the number of tags; the intervals do not.")
+        notes.append("Among many tags, a few show a gap by luck, so only proven gaps are listed.")
         if few := sum(1 for tag in tags if tag.cases < FEWEST_TAGGED):
             small = words.counted(few, "tag")
             notes.append(f"A verdict needs {FEWEST_TAGGED} cases, which rules out {small}.")

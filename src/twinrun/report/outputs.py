@@ -30,11 +30,12 @@ def write_report(results: Results, summary: Summary, store: Store | None, folder
     """Writes a run's four files, and returns the path of report.html."""
     styles = palette.styles_for(results.labels)
     scenarios = {name: ranked(scenario) for name, scenario in summary.scenarios.items()}
+    run = store.path if store else None
     values = {
         "summary": summary,
         "facts": summary.facts,
         "scenarios": scenarios,
-        "explanations": {name: explain(summary, name) for name in scenarios},
+        "explanations": {name: explain(summary, name, run) for name in scenarios},
         "styles": styles,
         "cases": explorer(results, summary, styles, store),
         "embedded": embedded,

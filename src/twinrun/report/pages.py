@@ -12,7 +12,7 @@ from pathlib import Path
 
 import jinja2
 
-from twinrun.report import arms, behaviour, command, outcomes, stress, tables, words
+from twinrun.report import arms, behaviour, command, explanation, outcomes, stress, tables, words
 from twinrun.report.html import diagram, marks
 
 
@@ -43,7 +43,7 @@ def environment() -> jinja2.Environment:
     )
     templates.filters |= {"md": words.markdown, "item": words.markdown_item}
     templates.filters |= {"fenced": words.fenced, "sha256": _sha256, "around": _around}
-    modules = (arms, behaviour, command, marks, outcomes, stress, tables, words)
+    modules = (arms, behaviour, command, explanation, marks, outcomes, stress, tables, words)
     templates.globals |= {module.__name__.rpartition(".")[2]: module for module in modules}
     templates.globals |= {"diagram": diagram.diagram, "asset": _asset}
     return templates

@@ -196,12 +196,12 @@ def token_split(scenario: ScenarioSummary) -> Table:
     return without_unknown_columns(table)
 
 
-def roles(scenario: ScenarioSummary) -> Table:
+def roles(scenario: ScenarioSummary, facts: Facts) -> Table:
     table = [["Arm", "Role or node", "Calls", "Tokens", "Cost"]]
     for name, arm in scenario.arms.items():
         for role, spend in arm.roles.items():
             calls, tokens = number("count", spend.calls), number("tokens", spend.tokens)
-            shown = arms.ALL_ROLES if arms.is_one_agent(name, scenario) else role
+            shown = arms.ALL_ROLES if arms.is_one_agent(name, scenario, facts) else role
             table.append([name, shown, calls, tokens, number("usd", spend.cost_usd)])
     return without_unknown_columns(table)
 
@@ -230,10 +230,9 @@ def split_by_matched_arms(scenario: ScenarioSummary) -> Table:
     """The steps from conversation to graph. Empty without matched arms."""
     table = [["Step", "Share of the gap in tokens", "Tokens", "Success"]]
     for part in scenario.gap.parts if scenario.gap else ():
-        share = (
-            "no gap is shown" if part.token_share is None else f"{round(part.token_share * 100)}%"
-        )
+        share = "no gap is shown" if part.token_share is None else f"{part.token_share:z.0%}"
         step = f"{part.cause.capitalize()}\n{part.a} against {part.b}"
+        step += arms.sameness(part.a, part.b, scenario)
         table.append([step, share, words.ratio(part.token_ratio), words.difference(part.success)])
     return table if table[1:] else []
 

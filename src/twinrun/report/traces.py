@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from twinrun.analysis.metrics import COST
 from twinrun.analysis.rows import Row
 from twinrun.analysis.sources.from_store import open_run, read_store
-from twinrun.analysis.trials.exchanges import Exchange, read_exchanges
+from twinrun.analysis.trials.exchanges import Exchange
+from twinrun.analysis.trials.record import Record
 from twinrun.core.chat import ChatMessage, ChatToolCall, Message, ReplyMessage
 from twinrun.core.errors import TwinrunError
 from twinrun.core.json_values import parsed
@@ -44,14 +45,16 @@ def export_traces(run: str | Path, endpoint: str | None = None, *, content: bool
     provider = TracerProvider(ALWAYS_ON, Resource.create({"service.name": "twinrun"}))
     provider.add_span_processor(SimpleSpanProcessor(waiting))
     with open_run(Path(run)) as store:
-        store.manifest().require_metered("exported")
+        manifest, outcomes = store.manifest(), store.outcomes()
+        manifest.require_metered("exported")
         results = read_store(store)
         # A store keeps each trial's own clock, so all trials start together and end by now.
         start = time.time_ns() - _nanoseconds(
             max((r.seconds or 0 for r in results.rows), default=0)
         )
         for row in results.rows:
-            exchanges, source = read_exchanges(store, row.id), results.facts.replies.source
+            outcome, source = outcomes[row.id], results.facts.replies.source
+            exchanges = Record.read(store, row.id, outcome, manifest).exchanges if outcome else []
             _trace(provider.get_tracer("twinrun"), row, exchanges, start, source, content=content)
             spans = waiting.get_finished_spans()
             if len(spans) >= SPANS_PER_REQUEST or row is results.rows[-1]:

@@ -240,8 +240,8 @@ class DecisionRecord:
             shown += [tables.design_or_library(found), tables.libraries(found)]
             notes = tables.library_notes(found)
         notes.append(
-            "The case is the unit, and options are paired on it. Intervals are not adjusted; "
-            "verdicts between options are corrected for the number of comparisons in the run. "
+            "The case is the unit, and options are paired on it. Among many comparisons, a few "
+            "show a gap by luck alone, so a verdict must pass a stricter test than its interval. "
             f"{facts.sampling.text}"
         )
         return _paragraphs(

@@ -24,7 +24,7 @@ def workload(name: str, scenario: ScenarioSummary, facts: Facts, cases: list[str
     known = facts.workloads.get(name, Workload())
     if task := _task(known, facts.sources.get(name, name)):
         yield f"Task: {task}"
-    yield from _played_roles(scenario)
+    yield from _played_roles(scenario, facts)
     times = "once" if facts.repeats == 1 else f"{facts.repeats} times"
     repeats = f", each run {times}" if facts.repeats else ""
     most = "up to " if scenario.cases_by_arm else ""
@@ -51,10 +51,10 @@ def _task(known: Workload, source: str) -> str:
     return " ".join(said)
 
 
-def _played_roles(scenario: ScenarioSummary) -> Iterator[str]:
+def _played_roles(scenario: ScenarioSummary, facts: Facts) -> Iterator[str]:
     arms_by_roles: dict[str, list[str]] = {}
     for arm, figures in scenario.arms.items():
-        if roles := [ALL_ROLES] if is_one_agent(arm, scenario) else list(figures.roles):
+        if roles := [ALL_ROLES] if is_one_agent(arm, scenario, facts) else list(figures.roles):
             arms_by_roles.setdefault(words.listed(roles), []).append(arm)
     if casts := [f"{roles} in {words.listed(arms)}" for roles, arms in arms_by_roles.items()]:
         yield f"Roles that the model played: {'; '.join(casts)}."

@@ -21,6 +21,7 @@ from twinrun.core.files import write_whole
 from twinrun.report.adr import log
 from twinrun.report.adr.log import Stamp
 from twinrun.report.adr.record import DecisionRecord, TeamChoice
+from twinrun.report.command import from_here
 from twinrun.report.stress import find_matrix
 from twinrun.report.words import markdown
 from twinrun.text.sheets import read_text
@@ -68,7 +69,7 @@ def write_adr(
         file = place / log.file_name(number, heading)
         evidence = log.baseline_of(file)
         scored = [r for r in results.rows if r.scenario == name and r.success is not None]
-        cases, paths = list(by_case(scored)), map(_from_here, (file, evidence))
+        cases, paths = list(by_case(scored)), map(from_here, (file, evidence))
         values = DecisionRecord(name, summary, chosen, team, cases, *paths).sections()
         values |= {"number": str(number), "title": markdown(heading), "status": "proposed"}
         values |= {"date": date.today().isoformat(), "supersedes": earlier.link if earlier else ""}
@@ -152,12 +153,6 @@ def _filled(layout: str, values: dict[str, str], name: str | Path) -> str:
     if not re.search(r"\{\{-?\s*decision\b", layout):
         raise TwinrunError(f"The template {name} leaves out the decision. {cure}")
     return text
-
-
-def _from_here(path: Path) -> Path:
-    """A record is committed, so its commands should not name its author's folders."""
-    full = path.resolve()
-    return full.relative_to(Path.cwd()) if full.is_relative_to(Path.cwd()) else path
 
 
 def _create(texts: dict[Path, str]) -> None:

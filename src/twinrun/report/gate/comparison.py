@@ -1,6 +1,5 @@
 """`twinrun compare`: judges a new run by a baseline, by fixed limits and by recorded decisions."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +23,7 @@ from twinrun.report.gate.changes import changed_facts, flipped, new_faults, rest
 from twinrun.report.gate.measures import all_measures, pooled_success
 from twinrun.report.gate.outputs import ArmChanges, GateCheck, GateResult, Status, read_result
 from twinrun.report.gate.regressions import Limit, Measured, Rules, regressions
-from twinrun.report.pages import render
+from twinrun.report.pages import json_text, render
 from twinrun.text.sheets import is_sheet, read_text
 
 FORMAT = 1
@@ -48,7 +47,7 @@ class Comparison:
         return outputs.junit(read_result(self.summary))
 
     def json(self) -> str:
-        return json.dumps(self.summary, indent=2) + "\n"
+        return json_text(self.summary)
 
 
 def compare(

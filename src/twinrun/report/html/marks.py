@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from twinrun.analysis.comparisons import ArmComparison
@@ -113,6 +113,8 @@ MOST_NAMED, MOST_TICKS = 5, 4
 LONGEST_NAME = 16
 LINE, LETTER = 9, 3
 """Roughly how high a name is, and how wide one of its letters, on a phone."""
+PLACES = ((2, 1.1 * LINE), (6, 2.1 * LINE), (6, 3.1 * LINE))
+"""How far a name may stand beside its point, and above or below it. The nearest comes first."""
 
 
 @dataclass(frozen=True)
@@ -124,19 +126,23 @@ class Point:
     y: float
     across: tuple[float, float]
     up: tuple[float, float]
+    passes_the_edge: bool
 
 
 @dataclass(frozen=True)
 class Name:
     point: Point
     text: str
+    x: float
     y: float
     runs_left: bool
+    is_far: bool
+    """Whether it needs a line to its point."""
 
     @property
     def span(self) -> tuple[float, float]:
-        x, width = self.point.x, LETTER * (len(self.text) + 1)
-        return (x - width, x) if self.runs_left else (x, x + width)
+        width = LETTER * len(self.text)
+        return (self.x - width, self.x) if self.runs_left else (self.x, self.x + width)
 
     def covers(self, left: float, right: float, y: float) -> bool:
         return left < self.span[1] and self.span[0] < right and round(abs(self.y - y), 1) < LINE
@@ -187,7 +193,7 @@ def success_against_spend(
     # A name among many points would be taken for another's.
     named = [arm for arm in spend if len(spend) <= MOST_NAMED or arm == pick]
     dearest = max(amount.value or 0 for amount in spend.values())
-    reach = max([1.1 * dearest, *(min(spend[arm].high or 0, 1.5 * dearest) for arm in named)])
+    reach = 1.1 * max([dearest, *(min(spend[arm].high or 0, 1.4 * dearest) for arm in named)])
     ticks = _ticks(reach)
 
     def across(amount: float | None, otherwise: float = 0) -> float:
@@ -200,9 +206,8 @@ def success_against_spend(
     for arm, amount in spend.items():
         value, solved = amount.value or 0, success[arm]
         ends = (across(amount.low, value), across(amount.high, value))
-        points[arm] = Point(
-            arm, across(value), up(solved.value), ends, (up(solved.low), up(solved.high))
-        )
+        heights, passes = (up(solved.low), up(solved.high)), (amount.high or 0) > reach
+        points[arm] = Point(arm, across(value), up(solved.value), ends, heights, passes)
     plain = [point for arm, point in points.items() if arm in foremost]
     sign, decimals = "$" if metric is COST else "", 0
     if ticks[1] < 1:
@@ -232,12 +237,14 @@ def _shortened(arm: str, pick: str | None) -> str:
 
 
 def _names(named: dict[Point, str], points: list[Point]) -> list[Name]:
-    """Each goes on the nearest line where it covers no other name and no point."""
+    """Each takes the nearest place where it covers no other name and no point."""
     names: list[Name] = []
-    for point in sorted(named, key=lambda point: point.x):
-        text = named[point]
-        lines = (point.y + step * LINE for step in (-1.1, 1.1, -2.1, 2.1, -3.1, 3.1))
-        choices = [Name(point, text, round(y, 1), left) for y in lines for left in (False, True)]
+    for point, text in sorted(named.items(), key=lambda item: item[0].x):
+        choices = [
+            Name(point, text, round(point.x + dx, 1), round(point.y + dy, 1), dx < 0, place > 0)
+            for place, (beside, away) in enumerate(PLACES)
+            for dy, dx in product((-away, away), (beside, -beside))
+        ]
         taken = [(*name.span, name.y) for name in names]
         taken += [(other.x - 2, other.x + 2, other.y) for other in points if other is not point]
         ranks = {
