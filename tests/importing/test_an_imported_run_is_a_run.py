@@ -136,16 +136,87 @@ def test_a_log_that_grew_and_was_then_renamed_counts_once(commands, caplog):
     assert "just as they are now (2) count once" in caplog.text
 
 
-def test_an_older_copy_beside_its_log_is_left_out(caplog):
-    old, grown = chats("old", ("A", True, 5)), chats("log", ("A", True, 5), ("B", True, 5))
-    assert len(add(old, grown)) == 2 and "old is left out" in caplog.text
+OLDER_LAST = [["new", "old"], ["new old"]]
+
+
+def add_in_order(commands):
+    for files in commands:
+        found = add(*files.split())
+    return sorted(found)
+
+
+@pytest.mark.parametrize("commands", [*OLDER_LAST, ["old", "new", "old new"]])
+@pytest.mark.parametrize(
+    ("old", "new", "cases"),
+    [("AB", "ABAC", "AABC"), ("BA", "CBA", "ABC"), ("ABC", "BCD", "ABCD"), ("AB", "BA", "AABB")],
+)
+def test_dialogues_that_two_exports_share_count_once(old, new, cases, commands):
+    for name, own in (("old", old), ("new", new)):
+        chats(name, *((case, True, 5) for case in own))
+    assert "".join(case for case, *_ in add_in_order(commands)) == cases
+
+
+@pytest.mark.parametrize("commands", OLDER_LAST)
+def test_a_shorter_run_that_a_field_tells_apart_is_a_repeat(commands):
+    for name, solved in (("old", [True]), ("new", [True, True])):
+        write_lines(Path(name), [r | {"day": name} for r in logs.entries(logs.dialogue, solved)])
+    assert add_in_order(commands) == [("A1", 1, 1), ("A1", 2, 1), ("A2", 1, 1)]
+
+
+@pytest.mark.parametrize(("messages", "commands"), list(zip([3, 5], OLDER_LAST, strict=True)))
+def test_a_copy_with_an_unfinished_dialogue_is_never_a_repeat(messages, commands):
+    chats("old", ("A", True, 5), ("B", None, messages))
+    chats("new", ("A", True, 5), ("B", True, 5), ("C", True, 5))
+    with pytest.raises(twinrun.TwinrunError, match="import only its latest copy"):
+        add_in_order(commands)
+
+
+def test_a_copy_of_a_file_that_has_moved_needs_that_file():
+    rows = [(case, True, 5) for case in "ABCD"]
+    whole = add(chats("log", *rows[:3]))
+    shutil.move("log", "moved")
+    for part in (rows[1:], [rows[0], ("B", None, 3)], rows[:2]):
+        with pytest.raises(twinrun.TwinrunError, match="Give that file in the same command"):
+            add(chats("copy", *part))
+    with pytest.raises(twinrun.TwinrunError, match="has changed since it was imported"):
+        add(chats("log", *rows[:2]))
+    assert add("copy", "moved") == whole
+    Path("moved").unlink()
+    again = [json.loads(row) | {"day": 2} for row in chats("x", *rows).read_text().splitlines()]
+    assert len(add(write_lines(Path("again"), again))) == 7
+
+
+def unfinished(make):
+    """The log of A1 as it was exported during its second call, or before Inspect retried it."""
+    entries = logs.entries(make, [False])
+    if make is logs.inspect_sample:
+        entries[0]["samples"][0]["error"] = {"message": "Cancelled."}
+    elif make is logs.langsmith:
+        entries[0] |= {"end_time": None, "prompt_tokens": 100, "completion_tokens": 10}
+        entries[2] |= {"end_time": None, "prompt_tokens": 0, "completion_tokens": 0}
+    elif make is logs.langfuse:
+        entries[0] |= {"observations": entries[0]["observations"][:1], "totalCost": 0.001}
+        entries[0]["scores"][0] |= {"id": "A1", "updatedAt": logs.moment(1)}
+    else:
+        del entries[0]["resourceSpans"][0]["scopeSpans"][0]["spans"][3:]
+        entries[1] = logs.otlp([logs.span("A1", "root", "", (0, 2), {"ticket": "A1", "solved": 0})])
+    return entries
+
+
+@pytest.mark.parametrize("commands", [*OLDER_LAST, ["old", "new"]])
+@pytest.mark.parametrize("make", [logs.genai, logs.langfuse, logs.langsmith, logs.inspect_sample])
+def test_an_older_export_of_a_trace_never_replaces_the_later_one(make, commands):
+    write_lines(Path("old"), unfinished(make))
+    log("new", make, [True, True])
+    assert add_in_order(commands) == [("A1", 1, 1), ("A2", 1, 1)]
+    first, second = read_results(Path("run")).rows
+    assert (first.tokens, first.seconds, first.cost_usd) == (280, 4, second.cost_usd)
 
 
 @pytest.mark.parametrize(
     ("name", "dialogues", "cause"),
     [
         ("log", [("A", False, 3), ("B", True, 5)], "same trials or those of another run"),
-        ("log", [("A", True, 2), ("B", True, 5)], "same trials or those of another run"),
         ("log", [("B", True, 5), ("A", True, 3)], "same trials or those of another run"),
         ("renamed", [("A", True, 5), ("B", True, 5)], "that log, renamed, or another run"),
     ],

@@ -235,7 +235,7 @@ def test_the_import_and_the_trial_say_what_disagrees(cli):
 )
 def test_a_span_with_other_counts_is_the_same_call_only_if_something_shows_it(other, turns, tokens):
     own = CALL._replace(id="other", usage=(14, 4, 0, 0))._replace(**other)
-    trial = trial_in(langfuse([ROOT, CALL, own]))
+    trial = trial_in(langfuse([CALL, own] if own.id == ROOT.id else [ROOT, CALL, own]))
     assert (len(trial.calls), trial.tokens.sum) == (turns, tokens)
 
 
@@ -264,6 +264,19 @@ def test_two_spans_at_once_are_one_call_if_two_instrumentors_logged_it(ids, writ
         [span] = batch["resourceSpans"][0]["scopeSpans"][0]["spans"]
         span["attributes"].append({"key": "gen_ai.response.id", "value": {"stringValue": own}})
     assert len(trial_in(batches).calls) == calls
+
+
+@pytest.mark.parametrize(("ids", "trials"), [("aa", [1]), ("ab", [1, 1])])
+def test_a_call_that_the_client_logged_as_a_trace_of_its_own_is_no_trial(ids, trials):
+    """As OpenInference's instrumentors for LangChain and OpenAI write one call."""
+    outer = CALL._replace(name="ChatOpenAI", reply=json.dumps({"llm_output": {"id": ids[0]}}))
+    response = json.dumps({"id": ids[1], "usage": {"total_tokens": 68}})
+    [stray] = openinference([Logged("own", "", "call", 1040, 1995, "Chat", CALL.usage, response)])
+    stray["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"] = "another"
+    file = write_lines(Path("log"), [stray, *openinference([ROOT, outer])])
+    [found] = read_logs([file], None).values()
+    assert [len(trial.calls) for trial in found] == trials
+    assert {trial.tokens.sum for trial in found} == {68}
 
 
 @pytest.mark.parametrize(("tools", "calls"), [("aa", 1), ("ab", 2)])

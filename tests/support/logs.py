@@ -147,7 +147,7 @@ def langfuse(case, solved):
     ]
     score = {"traceId": f"trace-{case}", "name": "solved", "dataType": "BOOLEAN"}
     trace = {"id": f"trace-{case}", "timestamp": moment(0), "metadata": {"ticket": case}}
-    scores = [score | {"value": int(solved)}]
+    scores = [score | {"id": case, "value": int(solved), "updatedAt": moment(9)}]
     return [trace | {"totalCost": 0.003, "observations": observations, "scores": scores}]
 
 

@@ -1,7 +1,6 @@
 """Adds logs to a run: all of their trials or, if anything is wrong, none."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,7 +30,7 @@ from twinrun.eval.trials.scoring import score
 from twinrun.importing.fields import check_columns, labelled
 from twinrun.importing.formats import read_logs
 from twinrun.importing.logged import LoggedCall, LoggedTrial, Tokens
-from twinrun.importing.placing import Repeats, StoredTrials, identity_in, of_arm, scenario_names
+from twinrun.importing.placing import Repeats, StoredTrials, of_arm, scenario_names
 from twinrun.sandbox import choose_sandbox
 from twinrun.scenarios.base import AnyScenario
 from twinrun.scenarios.loading import load_scenario
@@ -92,18 +91,14 @@ def import_logs(request: ImportRequest) -> Imported:
             has_named_cases=all(own.has_named_case for own in trials),
             is_scripted=any(own.is_scripted for own in trials),
         )
-        new = {
-            (request.arm or str(own.arm), identity_in(log.id, own.identity)): own
-            for log, held in logs.items()
-            for own in held
-        }
-        replaced = StoredTrials(store, earlier.imports, done).replaced_by(logs)
+        new, replaced = StoredTrials(store, earlier.imports, done).merge(logs)
         _add(store, earlier, new, replaced)
         store.set_manifest(_with_import(earlier, done, store))
+    added = max(len(new) - len(replaced), 0)
     return Imported(
-        added=len(new) - len(replaced),
-        replaced=len(replaced),
-        arms=list(dict.fromkeys(arm for arm, _ in new)),
+        added=added,
+        replaced=len(new) - added,
+        arms=list(dict.fromkeys(request.arm or str(own.arm) for own in trials)),
         formats=list(by_format),
         disagreements=[f"{own}: {said}" for own in new.values() for said in own.disagreements],
     )
@@ -132,23 +127,17 @@ def _require_no_metered_run(out: Path) -> None:
 
 
 def _logs(files: Sequence[Path], trials: Sequence[LoggedTrial]) -> dict[LogFile, list[LoggedTrial]]:
-    """Each file, with its trials. A file of dialogues is left out if another begins with it all."""
+    """Each file, with its trials."""
     by_file: dict[Path, list[LoggedTrial]] = {file: [] for file in files}
     for trial in trials:
         by_file[trial.file].append(trial)
-    covered = {trial.source for held in by_file.values() for trial in held[:-1]}
     logs = {}
     for file, held in by_file.items():
-        source = held[-1].source if held else ""
-        if source and source in covered:
-            logging.getLogger(__name__).warning(
-                f"{file} is left out: another of the files holds just the same dialogues, which "
-                "have no ids. If it is another run, give each a field that tells the runs apart."
-            )
-            continue
-        names = digest(sorted(trial.identity for trial in held))
+        names, source = (
+            digest(sorted(own.identity for own in held)),
+            held[-1].source if held else "",
+        )
         logs[LogFile(path=_relative(file), digest=names, id=source)] = held
-        covered.add(source)
     return logs
 
 
@@ -284,11 +273,9 @@ def _transcript(trial: LoggedTrial) -> list[Json]:
 def write_trial(store: Store, place: TrialId, identity: str, trial: LoggedTrial) -> None:
     """Stores a trial as calls, an answer and the figures that its log gives."""
     score = trial.score
-    turns, times = [call for call in trial.calls if call.is_turn], _times(trial.calls)
+    turns = [call for call in trial.calls if call.is_turn]
     store.begin(place)
-    for number, call in enumerate(trial.calls):
-        # Without times, a clock of one tick for each call keeps their order.
-        started, seconds = times[number] if times else (number, 1)
+    for call, (started, seconds) in zip(trial.calls, trial.times, strict=True):
         store.add_calls(place, _request(call), [_call(call, started, seconds)])
     success = score.passed if score else None
     detail = "\n".join(filter(None, [trial.detail, *trial.disagreements]))
@@ -310,20 +297,10 @@ def write_trial(store: Store, place: TrialId, identity: str, trial: LoggedTrial)
         tool_errors=trial.tool_errors,
         score=score.value if score else None,
         has_texts=any(turn.reply for turn in turns) and all(turn.sent for turn in turns),
-        has_times=bool(times),
+        has_times=trial.has_times,
         task=trial.task,
     )
     store.set_logged(place, identity, figures)
-
-
-def _times(calls: Sequence[LoggedCall]) -> list[tuple[float, float]]:
-    """Each call's start and length in seconds, or nothing if a call has none."""
-    spans = [(c.start, c.end) for c in calls if c.start and c.end and c.end > c.start]
-    if len(spans) < len(calls):
-        return []
-    first = min((start for start, _ in spans), default=0)
-    rounded = [[round((moment - first) / 1e9, 6) for moment in span] for span in spans]
-    return [(start, end - start) for start, end in rounded]
 
 
 def _request(call: LoggedCall) -> ChatRequest:

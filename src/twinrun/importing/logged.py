@@ -151,6 +151,8 @@ class LoggedTrial:
     """Where it is in its file, for a message."""
     identity: str
     """The same each time that this trial is imported."""
+    joined: Sequence[str] = ()
+    """The ids of other traces, which only logged its calls again."""
     source: str = ""
     """Of a list of messages, which has no id of its own: a digest of its file up to its end."""
     beginnings: Sequence[str] = ()
@@ -183,6 +185,26 @@ class LoggedTrial:
 
     def __str__(self) -> str:
         return f"{self.file}, {self.place}"
+
+    @property
+    def figures(self) -> tuple[object, ...]:
+        """Its score, cost, seconds and tokens."""
+        score = self.score.value if self.score else None
+        return score, self.cost, self.seconds, self.tokens.sum or None
+
+    @property
+    def has_times(self) -> bool:
+        return bool(self.calls) and all(c.start and c.end and c.end > c.start for c in self.calls)
+
+    @property
+    def times(self) -> list[tuple[float, float]]:
+        """Each call's start and length in seconds, or else a tick for each, to keep their order."""
+        if not self.has_times:
+            return [(tick, 1) for tick in range(len(self.calls))]
+        spans = [(call.start or 0, call.end or 0) for call in self.calls]
+        first = min(start for start, _ in spans)
+        rounded = [[round((moment - first) / 1e9, 6) for moment in span] for span in spans]
+        return [(start, end - start) for start, end in rounded]
 
 
 def total(amounts: Iterable[Amount | None]) -> Amount | None:

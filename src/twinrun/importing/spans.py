@@ -1,5 +1,6 @@
 """Makes a trial of a tree of spans. Each call counts once, and the log's totals check their sum."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,8 @@ SAME_MOMENT = 10_000_000
 """In nanoseconds."""
 NEIGHBOURS = 50
 """How many of the calls that began just before a call may be that same call."""
+MOST_AT_ONCE = 1000
+"""The same, among the calls of all traces."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,12 +85,54 @@ class _Call:
 
 
 def by_trace(spans: Iterable[Span]) -> list[list[Span]]:
-    """Keeps a span that was exported twice once, and no trace that only sets an agent up."""
-    traces: dict[str, dict[str, Span]] = defaultdict(dict)
+    """Keeps the fuller of two exports of a span, and no trace that only sets an agent up."""
+    by_id: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
-        traces[span.trace][span.id] = span
-    found = [list(trace.values()) for trace in traces.values()]
-    return [trace for trace in found if not _only_sets_up(trace)]
+        other = by_id[span.trace].setdefault(span.id, span)
+        if other is not span and _fullness(span) >= _fullness(other):
+            by_id[span.trace][span.id] = span
+    traces = {name: list(own.values()) for name, own in by_id.items()}
+    _join_stray_calls(traces)
+    return [trace for trace in traces.values() if not _only_sets_up(trace)]
+
+
+def _fullness(span: Span) -> tuple[int, int, Decimal, int]:
+    """What only grows from one export to the next, as the span ends and is priced and scored."""
+    work = span.work
+    return work.end or 0, work.tokens.sum, work.cost or Decimal(0), _values_in(list(span.sources))
+
+
+def _values_in(value: object) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_values_in, value.values() if isinstance(value, dict) else value))
+    return value not in (None, "")
+
+
+def _join_stray_calls(traces: dict[str, list[Span]]) -> None:
+    """Moves a call that is a trace by itself below its twin in another trace.
+
+    OpenInference's LangChain instrumentor does not make its spans current. So unless the program
+    has a span of its own, the client's instrumentor begins a new trace for each call.
+    """
+    calls = [span for trace in traces.values() for span in trace if span.kind == "call"]
+    calls.sort(key=lambda span: (span.work.start or 0, -(span.work.end or 0)))
+    starts, taken = [span.work.start or 0 for span in calls], set()
+    for call, start in zip(calls, starts, strict=True):
+        is_first = call.parent in ("", f"trace {call.trace}")  # Langfuse has a root above any span
+        if not is_first or any(s.kind != "other" and s is not call for s in traces[call.trace]):
+            continue
+        logger, last = (call.instrumentor, call.name), bisect_right(starts, start)
+        slack = ((call.work.end or 0) - start) * (1 / MOST_OF_THE_TIME - 1)
+        first = max(bisect_left(starts, start - int(slack)), last - MOST_AT_ONCE)
+        for twin in calls[first:last]:
+            if (twin.instrumentor, twin.name) == logger or twin.trace not in traces:
+                continue
+            pair = (_Call(span.work, [_Node(span)]) for span in (twin, call))
+            if (twin.trace, twin.id, logger) not in taken and _are_twins(*pair):
+                taken.add((twin.trace, twin.id, logger))
+                traces[twin.trace].append(replace(call, parent=twin.id))
+                del traces[call.trace]
+                break
 
 
 def _only_sets_up(trace: list[Span]) -> bool:
@@ -115,6 +160,7 @@ def trial_of(spans: Sequence[Span]) -> LoggedTrial:
         file=root.entry.file,
         place=f"trace {root.trace}",
         identity=root.trace,
+        joined=sorted({span.trace for span in spans} - {root.trace}),
         sources=[source for node in nodes for source in node.span.sources],
         calls=[call.work for call in calls],
         task=task_in(root.work.sent) or task_in(m for call in turns for m in call.sent),

@@ -51,12 +51,18 @@ def read(entries: Sequence[Entry], key: str | None = None) -> list[LoggedTrial]:
     for _, of_file in groupby(entries, key=lambda entry: entry.file):
         own, seen = list(of_file), Counter[str]()
         own_key = key or _usual_key(own)
-        for entry, so_far in zip(own, _running_digests(e.value for e in own), strict=True):
+        for entry, so_far in zip(own, running_digests(e.value for e in own), strict=True):
             with errors_at(entry.file, entry.place):
                 trial = _trial(entry, _messages_of(entry.value, own_key))
             seen[text := trial.beginnings[-1]] += 1  # two repeats may have gone just alike
             trials.append(replace(trial, identity=f"{text} {seen[text]}", source=ROWS + so_far))
     return trials
+
+
+def other_fields(value: object) -> dict[str, object]:
+    """What a row holds beside its messages."""
+    keys = _keys_of_messages(value)
+    return {k: v for k, v in value.items() if k not in keys} if isinstance(value, dict) else {}
 
 
 def _keys_of_messages(value: object) -> list[str]:
@@ -98,13 +104,13 @@ def _trial(entry: Entry, items: list[object]) -> LoggedTrial:
     return replace(
         trial_of([Span(entry=entry, id="all", work=whole), *calls]),
         place=entry.place,
-        beginnings=_running_digests([m.role, m.text] for m in messages) or [digest([])],
+        beginnings=running_digests([m.role, m.text] for m in messages) or [digest([])],
         sources=[entry.value, lookup(entry.value, "metadata")],
         usual_keys=_USUAL_KEYS,
     )
 
 
-def _running_digests(values: Iterable[object]) -> list[str]:
+def running_digests(values: Iterable[object]) -> list[str]:
     """The `digest` of the list up to each of its values, in one pass."""
     so_far, found = hashlib.sha256(), list[str]()
     for value in values:

@@ -83,6 +83,7 @@ class _Score(BaseModel):
     value: object = None
     label: Text = under("stringValue", "string_value", default="")
     type: Text = under("dataType", "data_type", default="")
+    updated: Moment = under("updatedAt", "updated_at")
 
 
 class _Trace(BaseModel):
@@ -108,24 +109,25 @@ def recognises(value: object) -> bool:
 
 
 def read(entries: Sequence[Entry]) -> list[LoggedTrial]:
-    spans, latencies, scores = list[Span](), {}, dict[object, _Score]()
+    spans, latencies, scores = list[Span](), dict[str, float](), list[_Score]()
     for entry in entries:
         with errors_at(entry.file, entry.place):
             for trace_id, part in _parts(entry.value):
                 if _is_score(part) or (trace_id and lookup(part, "type") is None):
                     score = _Score.model_validate(part)
                     score.trace = score.trace or trace_id
-                    scores[(score.trace, score.id) if score.id else id(score)] = score
+                    scores.append(score)
                 elif lookup(part, "type") is not None:
                     spans.append(_observation(entry, part, trace_id))
                 else:
                     trace = _Trace.model_validate(part)
-                    latencies[trace.id] = trace.latency
+                    latencies[trace.id] = max(trace.latency or 0, latencies.get(trace.id, 0))
                     spans.append(_root(entry, part, trace))
     trace_of = {("observation", span.id): span.trace for span in spans}
     trace_of |= {("trace", span.trace): span.trace for span in spans}
     scores_of = defaultdict(list)
-    for score in scores.values():
+    scores.sort(key=lambda score: nanoseconds(score.updated) or 0)
+    for score in {(own.trace, own.id or id(own)): own for own in scores}.values():
         scores_of[score.trace or trace_of.get((score.subject_kind, score.subject))].append(score)
     return [
         replace(

@@ -267,6 +267,8 @@ def _read_attributes(name: str, attributes: Attributes, events: Events) -> tuple
     else:
         sent, reply = ([], None) if kind == "tool" else _openinference_texts(attributes)
         span.agent = span.agent or (name if kind == "agent" else "")
+        if kind == "call":
+            span.response_id = span.response_id or _response_id(attributes.get("output.value"))
     is_embedding = span.operation.startswith("embedding")
     tokens = Tokens(span.input, 0 if is_embedding else span.output, span.cached, span.reasoning)
     cache = (span.cached or 0) + (span.cache_write or 0)
@@ -281,6 +283,13 @@ def _read_attributes(name: str, attributes: Attributes, events: Events) -> tuple
         truncated="length" in span.finish or "max_tokens" in span.finish.lower(),
         is_embedding=is_embedding,
     )
+
+
+def _response_id(output: object) -> str:
+    """OpenInference has no key for it, but keeps the provider's response, or LangChain's."""
+    response = parsed(output)
+    key = "id" if lookup(response, "usage") else "llm_output.id"
+    return as_text(lookup(response, key))
 
 
 def _genai_texts(
