@@ -10,11 +10,16 @@ from dataclasses import dataclass, replace
 from twinrun.analysis.decision import race
 from twinrun.analysis.decision.deciding import Chooser
 from twinrun.analysis.decision.rule import rule_of
+from twinrun.analysis.rows import Results
 from twinrun.analysis.sources.from_store import read_store
 from twinrun.core.trial import TrialId
 from twinrun.eval.planning.plan import Plan
 from twinrun.store import Store
 from twinrun.store.manifest import Winner
+
+MOST_LOST = 0.25
+"""The share of an arm's trials that may be unscored. A filter refuses the same cases at every
+resume, so a race that waited for them would never end."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,20 @@ def stages(plan: Plan, store: Store) -> Iterator[list[TrialId]]:
             return
         # Whether time may be compared differs between a run and its replay, so it plays no part.
         results = replace(read_store(store), no_time_verdict=None)
-        if results.scored < results.planned:
-            return  # nothing is decided on a stage that lost trials; a resume tries them again
+        if results.unfinished or _has_lost_too_many(results):
+            return  # a resume tries them again
         for name, arms in results.grouped().items():
             if not states[name].winner:
                 chooser = Chooser.of(arms, results, rule)
                 states[name] = _advanced(states[name].taken, chooser, len(places[name]))
+
+
+def _has_lost_too_many(results: Results) -> bool:
+    return any(
+        sum(row.success is None for row in rows) > MOST_LOST * len(rows)
+        for arms in results.grouped().values()
+        for rows in arms.values()
+    )
 
 
 def _advanced(taken: race.Taken, chooser: Chooser, cases: int) -> _RaceState:
