@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from common import write_lines
+from provider import error
 
 import twinrun
 
@@ -47,14 +48,17 @@ def test_a_search_finds_each_roles_model_and_is_a_run_like_any_other(cli, provid
     line = f"sweep scenario.toml --model {SMALL} --base-url {provider.url} --arm graph --repeats 1"
     line += f" --vary model.solver={SMALL},{LARGE} --vary max-turns=1,2 --min-success 60%"
     line += " --until-decided --out run"
-    status, output = cli(f"{line} --dry-run")
+    status, output = cli(f"{line} --budget 0.002 --dry-run")
+    output = " ".join(output.split())
     assert status == 0 and "96 trials" in output and "first stage is 64 trials" in output
+    assert "which is more than the budget" in output and "likely to stop" not in output
     assert not provider.requests and not Path("run").exists()
 
     status, output = cli(f"{line} --budget 0.002")
     assert status == 3 and "budget" in output and "so they tend to flatter it" in output
     status, output = cli(line)
     assert status == 0 and "6 cases that had no part in choosing it" in output
+    assert "with 0 left to run" in cli(f"{line} --dry-run")[1]
     run, winner = twinrun.Run("run"), f"graph:model.solver={LARGE},run.max-turns=2"
     (found,) = run.summary["scenarios"].values()
     assert found["pick"]["arm"] == found["race"]["winner"] == found["frontier"][-1] == winner
@@ -103,6 +107,37 @@ def test_a_killed_search_resumes_to_the_same_pick_and_pays_for_nothing_twice(pro
     assert theirs["arms"][winner]["metrics"]["success"]["value"] == held_back.success.mean()
     assert held_back.success.mean() != trials[trials.arm == winner].success.mean()
     assert set(trials.model) == {SMALL, LARGE}
+
+
+@pytest.mark.slow
+def test_a_race_goes_on_past_a_case_that_a_filter_refuses_but_not_past_an_outage(provider):
+    def refusing(is_refused):
+        def answer(request):
+            number = int(request["messages"][1]["content"].partition("Q")[2][:2].strip())
+            if request["model"] == SMALL and is_refused(number):
+                return error(400, "The prompt was filtered.", "content_filter")
+            return f"Answer: {int(request['model'] == SMALL)}"
+
+        return answer
+
+    given = {"cases": questions(20), "base_url": provider.url, "arms": ["single"], "repeats": 1}
+    given |= {"vary": {"model": f"{SMALL},{LARGE}"}, "until_decided": True, "out": "run"}
+    provider.script = refusing(lambda number: number % 2)
+    assert not twinrun.sweep("math", **given).summary["scenarios"]["math"]["race"]["winner"]
+    lost = twinrun.Run("run").trials().query("stop_reason == 'provider_error'").case.iloc[0]
+    provider.script = refusing(lambda number: f"q{number}" == lost)
+    summary = twinrun.sweep("math", **given).summary
+    assert summary["scenarios"]["math"]["race"]["winner"] == f"single:run.model={SMALL}"
+    assert summary["trials"] == {"planned": 2 * 16 + 4, "scored": 2 * 16 + 3, "unfinished": 0}
+
+
+def test_a_roles_model_varies_only_in_the_descriptions_that_have_the_role():
+    Path("scenario.toml").write_text(SCENARIO)
+    Path("plan.toml").write_text('format = 2\n[[roles]]\nname = "checker"\nprompt = "Check."')
+    questions(1)
+    vary = {"model.checker": [SMALL, LARGE], "graph:workflow": ["scenario.toml", "plan.toml"]}
+    given = {"model": SMALL, "arms": ["graph"], "repeats": 1}
+    assert twinrun.dry_run("scenario.toml", vary=vary | {"max_turns": 3}, **given)["trials"] == 3
 
 
 def test_a_roles_model_varies_in_every_design_that_has_the_role():

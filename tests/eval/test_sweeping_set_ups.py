@@ -99,11 +99,19 @@ def test_it_sweeps_a_shipped_recording_with_no_model(cli):
     assert "a success is worth $2" in page.read_text()
 
 
+def test_it_does_not_offer_to_resume_what_the_recording_lacks(cli):
+    status, output = cli("sweep math --arm single --limit 1 --repeats 1 --vary temperature=0.1")
+    assert status == 3 and "Incomplete. `--replay" in output and "To resume" not in output
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         ("--vary seed=1,2", "The settings that can vary"),
         ("--vary max-turns=", "is not understood"),
+        ("--vary graph:=1", "is not understood"),
+        ("--vary model.coder=a,b,model.critic=a,b", "Give one --vary for each"),
+        ("--min-success most --dry-run", "--min-success"),
         ("--vary max-turns=0..2", "--max-turns cannot be '0'"),
         ("--vary max-turns=1..999", "Give fewer values"),
         ("--vary graph:history=some", "has no option"),

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.analysis.decision.race import looks
-from twinrun.api.running import settings_of
+from twinrun.api.running import settings_and_drivers
 from twinrun.config.settings import Settings, with_config
 from twinrun.core.chat import Usage
 from twinrun.core.errors import TwinrunError
@@ -88,8 +88,12 @@ def dry_run(
 
     It calls nothing, changes nothing, and needs no key.
     """
-    read = with_config if vary is None else settings_of
-    found = forecast(read({"scenarios": scenarios} | settings, config), vary)
+    given = {"scenarios": scenarios} | settings
+    if vary is None:
+        found = forecast(with_config(given, config))
+    else:
+        read, drivers = settings_and_drivers(given, config)
+        found = forecast(read, vary, drivers)
     return {
         "trials": found.trials,
         "trials_left": found.trials_left,
@@ -106,12 +110,12 @@ def dry_run(
     }
 
 
-def forecast(settings: Settings, vary: Vary | None = None) -> Forecast:
+def forecast(settings: Settings, vary: Vary | None = None, drivers: Json | None = None) -> Forecast:
     """Looks ahead to a run or, with `vary`, to a sweep."""
     is_capped = bool(settings.limit and settings.limit > MOST_CASES)
     # A limit beyond a file's rows or a scenario's own cases is harmless, so it is tried first.
     capped = settings.changed(limit=MOST_CASES + 1, shard=None) if is_capped else settings
-    plans = _plans(capped, vary)
+    plans = _plans(capped, vary, drivers or {})
     sizes = [len(cases) for cases in plans[0].cases.values()]
     trials = sum(sizes) * sum(len(plan.settings.arms) * plan.settings.repeats for plan in plans)
     if (is_capped and max(sizes) > MOST_CASES) or trials > MOST_TRIALS:
@@ -119,19 +123,19 @@ def forecast(settings: Settings, vary: Vary | None = None) -> Forecast:
             f"--dry-run takes a --limit of up to {MOST_CASES:,} cases, and up to {MOST_TRIALS:,} "
             "trials. Give a smaller --limit or --repeats: the cost grows in step with both."
         )
-    plans = _plans(settings, vary) if is_capped else plans
+    plans = _plans(settings, vary, drivers or {}) if is_capped else plans
     found = Forecast(plans[0])
     for plan in plans:
         found.add(plan)
     return found
 
 
-def _plans(settings: Settings, vary: Vary | None) -> list[Plan]:
+def _plans(settings: Settings, vary: Vary | None, drivers: Json) -> list[Plan]:
     if vary is None:
         return [make_plan(settings, recording_path(settings), needs_key=False)]
     if settings.until_decided:
-        return plan_search(settings, vary, needs_key=False).plans
-    return plan_sweep(settings, vary, needs_key=False)[0].plans
+        return plan_search(settings, vary, drivers, needs_key=False).plans
+    return plan_sweep(settings, vary, drivers, needs_key=False)[0].plans
 
 
 def _left(plan: Plan) -> tuple[list[TrialId], Decimal]:
@@ -259,7 +263,7 @@ def _costs(found: Forecast) -> Iterator[str]:
             f"Worst case: about {worst}, if every trial runs to its limit with replies of "
             f"{longest:,} tokens, and no call is retried. The run {stop}."
         )
-    if found.likely_cost > found.worst_cost:
+    if found.likely_cost > found.worst_cost and not found.plan.settings.until_decided:
         yield "It is likely to stop before its end. Raise --budget, or give a smaller --limit."
 
 
@@ -288,9 +292,20 @@ def _notes(found: Forecast) -> Iterator[str]:
     if plan.shares_replies or found.trials > len(plan.trials):
         yield "A set-up pays nothing for a request that another sent, so it may cost far less."
     if plan.settings.until_decided:
-        first = sum(looks(len(cases))[0] for cases in plan.cases.values())
-        arms = len(plan.settings.arms)
-        yield (
-            f"--until-decided may stop sooner: its first stage is "
-            f"{first * arms * plan.settings.repeats:,} trials of {arms} arms."
-        )
+        yield _first_stage(found)
+
+
+def _first_stage(found: Forecast) -> str:
+    """The least that a race takes."""
+    settings = found.plan.settings
+    cases = sum(looks(len(own))[0] for own in found.plan.cases.values())
+    trials = cases * len(settings.arms) * settings.repeats
+    said = (
+        "These figures are for every arm on every case, but --until-decided may stop sooner: its "
+        f"first stage is {trials:,} trials of {len(settings.arms)} arms"
+    )
+    if found.unpriced or found.trials_left < found.trials:
+        return f"{said}."
+    cost = found.likely_cost * trials / found.trials
+    beyond = ", which is more than the budget" if cost > (found.plan.budget or 0) else ""
+    return f"{said}, for about {words.number('usd', float(cost))}{beyond}."

@@ -1,12 +1,12 @@
 """What `bench`, `merge`, `sweep`, `stress` and `report --rescore` do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from twinrun.analysis.decision.rule import Requirements, override_requirements, rule_of
+from twinrun.analysis.decision.rule import rule_of
 from twinrun.analysis.decision.sweep import SweepSummary, SweptRun, rows_by_set_up, summarise_sweep
 from twinrun.analysis.sources.from_store import read_results
 from twinrun.analysis.stress import StressMatrix, rows_by_fault, summarise_stress
@@ -22,11 +22,9 @@ from twinrun.eval.rescore import plan_rescore
 from twinrun.eval.runner import Done, Silent, Watcher, run_series, start_early
 from twinrun.eval.stress.faults import FAULTS
 from twinrun.eval.stress.planning import plan_stress
-from twinrun.eval.sweep import Vary, plan_search, plan_sweep
+from twinrun.eval.sweep import DRIVERS, Vary, plan_search, plan_sweep
 from twinrun.report.outputs import write_stress
 from twinrun.report.sweep import sweep_json, write_sweep
-
-_DRIVERS = (*Requirements.model_fields, "optimise")
 
 
 def bench(*scenarios: str | Path, config: str | Path | None = None, **settings: Any) -> Run:
@@ -73,45 +71,32 @@ def sweep(
 
     With `until_decided`, the set-ups race, and the result is a `Run`.
     """
-    given, file = {"scenarios": scenarios} | settings, Path(config) if config else None
-    done = off_the_loop(lambda: run_sweep(given, vary, file, Silent()))
+    given, drivers = settings_and_drivers({"scenarios": scenarios} | settings, config)
+    done = off_the_loop(lambda: run_sweep(given, vary, drivers, Silent()))
     return done if isinstance(done, Run) else Sweep(done[0], sweep_json(done[1]))
 
 
-def settings_of(given: Json, config: str | Path | None) -> Settings:
-    """Those among a sweep's arguments that are not drivers."""
-    return with_config({name: own for name, own in given.items() if name not in _DRIVERS}, config)
+def settings_and_drivers(given: Json, config: str | Path | None) -> tuple[Settings, Json]:
+    """Sorts a sweep's arguments into the two."""
+    settings = {name: own for name, own in given.items() if name not in DRIVERS}
+    return with_config(settings, config), {name: given.get(name) for name in DRIVERS}
 
 
 def run_sweep(
-    given: Json, vary: Vary, config: Path | None, watcher: Watcher
+    settings: Settings, vary: Vary, drivers: Json, watcher: Watcher
 ) -> Run | tuple[Path, SweepSummary]:
-    settings, drivers = settings_of(given, config), {name: given.get(name) for name in _DRIVERS}
     if settings.until_decided:
-        return run_and_report(_with_drivers(plan_search(settings, vary), drivers), watcher)
-    series, passes = plan_sweep(settings, vary)
-    rule = override_requirements(rule_of(series.plans[0].settings), **drivers)
+        return run_and_report(plan_search(settings, vary, drivers), watcher)
+    series, passes = plan_sweep(settings, vary, drivers)
     begun = map(read_results, run_series(series, watcher).folders)
     runs = [
         SweptRun(each.label, each.folder, each.arms, len(plan.trials), results)
         for each, plan, results in zip_longest(passes, series.plans, begun)
     ]
-    summary = summarise_sweep(runs, series.plans[0].settings, rule)
+    summary = summarise_sweep(runs, series.plans[0].settings)
     with store_errors(series.folder):
         write_sweep(summary, rows_by_set_up(runs), series.folder)
     return series.folder, summary
-
-
-def _with_drivers(series: Series, drivers: Json) -> Series:
-    """Stores them with the run, since they steer its race and its report must pick by them."""
-    (plan,) = series.plans
-    checked = override_requirements(rule_of(plan.settings), **drivers).drivers
-    stated = {name: getattr(checked, name) for name, own in drivers.items() if own is not None}
-    for name, value in stated.items():
-        if isinstance(value, dict):
-            stated[name] = ",".join(f"{part}={share}" for part, share in value.items())
-    settings = plan.settings.changed(drivers=plan.settings.drivers | stated)
-    return replace(series, plans=[replace(plan, settings=settings)])
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from twinrun.cli.flags import Config, Optimise, option, taking
 
 if TYPE_CHECKING:
     from twinrun.api.run import Run
+    from twinrun.config.settings import Settings
 
 INCOMPLETE = 3
 DryRun = Annotated[bool, option("Run", "", "Estimate the cost; call nothing.", "--dry-run")]
@@ -43,7 +44,6 @@ def bench(
     """Run the arms on the same cases. With no --model, replay the shipped recording."""
     from twinrun.api.running import run_bench
     from twinrun.config.settings import with_config
-    from twinrun.eval.planning.shipped import recording_path
 
     settings = with_config(given, config)
     if dry_run:
@@ -53,7 +53,7 @@ def bench(
         return
     with _display() as shown:
         run = run_bench(settings, shown)
-    _print_run(run, recording=recording_path(settings))
+    _print_run(run, settings=settings)
 
 
 # fmt: off
@@ -71,19 +71,22 @@ def sweep(
     """Find the cheapest set-up that is still good enough."""
     # fmt: on
     from twinrun.api.forecast import forecast, sentences
-    from twinrun.api.running import run_sweep, settings_of
+    from twinrun.api.running import run_sweep, settings_and_drivers
     from twinrun.cli.printing import print_sweep
 
+    settings, drivers = settings_and_drivers(given | {"optimise": optimise}, config)
     if dry_run:
-        console.say("\n".join(sentences(forecast(settings_of(given, config), vary or ()))))
+        console.say("\n".join(sentences(forecast(settings, vary or (), drivers))))
         return
     with _display() as shown:
-        done = run_sweep(given | {"optimise": optimise}, vary or (), config, shown)
+        done = run_sweep(settings, vary or (), drivers, shown)
     if not isinstance(done, tuple):
-        _print_run(done)
+        _print_run(done, settings=settings)
         return
     out, summary = done
     print_sweep(summary, out / "sweep.html")
+    if summary.has_misses:
+        _end_with_misses(settings)
     _require_complete(summary.complete, out)
 
 
@@ -128,18 +131,27 @@ def _display() -> Iterator[console.Display]:
             raise typer.Exit(INCOMPLETE) from None
 
 
-def _print_run(run: "Run", how: str = "repeat the command", recording: Path | None = None) -> None:
+def _print_run(
+    run: "Run", how: str = "repeat the command", settings: "Settings | None" = None
+) -> None:
     from twinrun.api.run import typed_summary
     from twinrun.cli.printing import print_summary
-    from twinrun.gateway.replay import cure_for_miss
 
     summary = typed_summary(run)
     print_summary(summary, run.path, run.path / "report.html")
     arms = (arm for scenario in summary.scenarios.values() for arm in scenario.arms.values())
-    if recording and any("replay_miss" in arm.stop_reasons for arm in arms):
-        console.say(f"Incomplete. {cure_for_miss(recording)}")  # a resume would miss again
-        raise typer.Exit(INCOMPLETE)
+    if settings and any("replay_miss" in arm.stop_reasons for arm in arms):
+        _end_with_misses(settings)
     _require_complete(summary.complete, run.path, how)
+
+
+def _end_with_misses(settings: "Settings") -> None:
+    """Says how to record what is missing, since a resume would miss again."""
+    from twinrun.eval.planning.shipped import recording_path
+    from twinrun.gateway.replay import cure_for_miss
+
+    console.say(f"Incomplete. {cure_for_miss(recording_path(settings))}")
+    raise typer.Exit(INCOMPLETE)
 
 
 def _require_complete(complete: bool, out: Path, how: str = "repeat the command") -> None:

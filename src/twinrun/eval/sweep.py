@@ -3,13 +3,14 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from twinrun.analysis.decision.rule import Requirements, override_requirements, rule_of
 from twinrun.config.settings import CAPS, VARIABLE, Settings, validate
 from twinrun.core.errors import TwinrunError
-from twinrun.core.json_values import digest
+from twinrun.core.json_values import Json, digest
 from twinrun.core.trial import MOST_ARMS, Label
 from twinrun.eval.planning.lineup import names_a_program
 from twinrun.eval.planning.plan import Plan, Series
@@ -17,7 +18,9 @@ from twinrun.eval.planning.planner import make_plan, require_another_folder
 from twinrun.eval.planning.shipped import recording_path
 from twinrun.store import STORE_NAME
 
-Vary = Sequence[str] | Mapping[str, Sequence[object]]
+Vary = Sequence[str] | Mapping[str, object]
+DRIVERS = (*Requirements.model_fields, "optimise")
+"""Those of a sweep's arguments that are not settings."""
 ROLES_MODEL = "model."
 Axes = dict[str, list[str]]
 Roles = Mapping[str, Collection[str]]
@@ -44,15 +47,17 @@ class Pass:
         return f"{name}-{digest([self.point, self.arms])[:6]}"
 
 
-def read_axes(vary: Sequence[str] | Mapping[str, Sequence[object]]) -> Axes:
+def read_axes(vary: Vary) -> Axes:
     if isinstance(vary, Mapping):
-        vary = [f"{name}={','.join(map(str, values))}" for name, values in vary.items()]
+        vary = [f"{name}={_as_typed(values)}" for name, values in vary.items()]
     axes: Axes = {}
-    for text in vary:
+    for text in [vary] if isinstance(vary, str) else vary:
         name, _, listed = (part.strip() for part in text.partition("="))
+        if "=" in listed:
+            raise TwinrunError(f"--vary {text} names several things. Give one --vary for each.")
         name = name if _is_option(name) else name.removeprefix("--").replace("-", "_")
         values = [value for item in listed.split(",") for value in _expanded(item.strip())]
-        if not values or not (_is_option(name) or name in VARIABLE):
+        if not values or name.endswith(":") or not (_is_option(name) or name in VARIABLE):
             names = ", ".join(name.replace("_", "-") for name in VARIABLE)
             raise TwinrunError(
                 f"--vary {text} is not understood. Write it like max-turns=1..10, model=A,B, "
@@ -60,13 +65,19 @@ def read_axes(vary: Sequence[str] | Mapping[str, Sequence[object]]) -> Axes:
                 f"The settings that can vary: {names}."
             )
         axes[name] = list(dict.fromkeys([*axes.get(name, []), *values]))
+    if math.prod(map(len, axes.values())) > MOST_ARMS:
+        raise TwinrunError(f"--vary gives over {MOST_ARMS} combinations. Give fewer values.")
     return axes
+
+
+def _as_typed(values: object) -> str:
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return ",".join(map(str, values))
+    return str(values)
 
 
 def passes(axes: Axes, arms: Roles) -> list[Pass]:
     """The loosest caps come first. So does one set-up of each arm, before its variants."""
-    if math.prod(map(len, axes.values())) > MOST_ARMS:
-        raise TwinrunError(f"--vary gives over {MOST_ARMS} combinations. Give fewer values.")
     varied = {name: values for name, values in axes.items() if not _is_option(name)}
     for name, values in varied.items():
         typed = {getattr(validate({name: value}), name): value for value in values}
@@ -83,9 +94,12 @@ def passes(axes: Axes, arms: Roles) -> list[Pass]:
     ]
 
 
-def arms_named(axes: Axes) -> list[str]:
-    """Those whose options vary."""
-    return list(dict.fromkeys(axis.partition(":")[0].strip() for axis in axes if ":" in axis))
+def _with_options(arms: Sequence[str], options: Axes) -> tuple[str, ...]:
+    """The arms at each value of their `options`, with any arm that only those name."""
+    names = {Label.parse(arm).name for arm in arms}
+    named = (axis.partition(":")[0].strip() for axis in options)
+    every = [*arms, *(name for name in named if name not in names)]
+    return tuple(map(str, _labels(options, dict.fromkeys(every, ()))))
 
 
 def _is_option(axis: str) -> bool:
@@ -100,8 +114,8 @@ def _labels(axes: Axes, arms: Roles) -> list[Label]:
         if role is not None and not any(role in roles for roles in arms.values()):
             known = ", ".join(sorted({role for roles in arms.values() for role in roles})) or "none"
             raise TwinrunError(
-                f"--vary {axis}: no arm has the role {role!r}. Their roles: {known}. For an arm "
-                f"of your own, write --vary ARM:{axis}=A,B."
+                f"--vary {axis}: no arm has the role {role!r}. Their roles: {known}. For a "
+                f"selector, a compactor or a role in your own app, write --vary ARM:{axis}=A,B."
             )
         varied = []
         for label, roles in labels:
@@ -120,9 +134,9 @@ def _expanded(item: str) -> list[str]:
     return [item] if item else []
 
 
-def plan_search(given: Settings, vary: Vary, *, needs_key: bool = True) -> Series:
+def plan_search(given: Settings, vary: Vary, drivers: Json, *, needs_key: bool = True) -> Series:
     """One run in which each set-up is an arm, so that they can race."""
-    given, whole, planned = _set_ups(given, vary, needs_key=needs_key)
+    given, whole, planned = _set_ups(given, vary, drivers, needs_key=needs_key)
     if (whole.folder / "sweep.json").exists():
         raise TwinrunError(f"{whole.folder} holds a full sweep. Give this one another --out.")
     # Of set-ups with the same results the first is named, so the tightest limits come first.
@@ -138,8 +152,10 @@ def plan_search(given: Settings, vary: Vary, *, needs_key: bool = True) -> Serie
     return Series(plan.folder, [replace(plan, shares_replies=True)])
 
 
-def plan_sweep(given: Settings, vary: Vary, *, needs_key: bool = True) -> tuple[Series, list[Pass]]:
-    given, whole, planned = _set_ups(given, vary, needs_key=needs_key)
+def plan_sweep(
+    given: Settings, vary: Vary, drivers: Json, *, needs_key: bool = True
+) -> tuple[Series, list[Pass]]:
+    given, whole, planned = _set_ups(given, vary, drivers, needs_key=needs_key)
     out, replay = whole.folder, whole.replay
     if (out / STORE_NAME).exists():
         raise TwinrunError(f"{out} holds a run. Give the sweep another --out.")
@@ -165,26 +181,40 @@ def plan_sweep(given: Settings, vary: Vary, *, needs_key: bool = True) -> tuple[
     return Series(out, plans, shares_replies=True), planned
 
 
-def _set_ups(given: Settings, vary: Vary, *, needs_key: bool) -> tuple[Settings, Plan, list[Pass]]:
-    """The settings that all set-ups share, a plan of the arms before they vary, and the grid."""
+def _set_ups(
+    given: Settings, vary: Vary, drivers: Json, *, needs_key: bool
+) -> tuple[Settings, Plan, list[Pass]]:
+    """The settings that all set-ups share, a plan of the arms with their options, and the grid."""
     given.refuse("shard", "explain")
-    axes = read_axes([vary] if isinstance(vary, str) else vary)
+    axes = read_axes(vary)
     if "model" in axes:
         priced = given.model or axes["model"][0]
         given = given.changed(model=priced if given.price else axes["model"][0])
     given, replay = given.changed(until_decided=False), recording_path(given)
     whole = make_plan(given, replay, needs_key=needs_key)
-    given, arms = given.changed(all_designs=False), whole.settings.arms
-    names = {Label.parse(arm).name for arm in arms}
-    if others := [name for name in arms_named(axes) if name not in names]:
-        more = given.changed(arms=(*arms, *others), out=whole.folder)
-        whole = make_plan(more, replay, needs_key=needs_key)
+    given = given.changed(all_designs=False)
+    if stated := _drivers_to_store(drivers, whole.settings):
+        given = given.changed(drivers=whole.settings.drivers | stated)
+    axes = axes or read_axes(f"max_turns=1..{whole.settings.attempts}")
+    # These vary first, since an option such as workflow= decides which roles an arm has.
+    if options := {axis: axes.pop(axis) for axis in list(axes) if ":" in axis}:
+        varied = given.changed(arms=_with_options(whole.settings.arms, options), out=whole.folder)
+        whole = make_plan(varied, replay, needs_key=needs_key)
     roles = {
         arm: set.intersection(*(set(whole.arms[name, arm].roles) for name in whole.scenarios))
         for arm in whole.settings.arms
     }
-    axes = axes or read_axes([f"max_turns=1..{whole.settings.attempts}"])
     return given, whole, passes(axes, roles)
+
+
+def _drivers_to_store(drivers: Json, settings: Settings) -> Json:
+    """Checks those that were given, and spells them as twinrun.toml does."""
+    checked = override_requirements(rule_of(settings), **drivers).drivers
+    stated = {name: getattr(checked, name) for name, own in drivers.items() if own is not None}
+    for name, value in stated.items():
+        if isinstance(value, dict):
+            stated[name] = ",".join(f"{part}={share}" for part, share in value.items())
+    return stated
 
 
 def _as_arm(arm: str, each: Pass, whole: Plan) -> str:

@@ -8,13 +8,19 @@ from twinrun.analysis.caveats import caveats
 from twinrun.analysis.comparisons import evidence
 from twinrun.analysis.decision.deciding import Chooser, Decision, complexity
 from twinrun.analysis.decision.pick import Pick
-from twinrun.analysis.decision.rule import RequirementCheck, Requirements, Rule, check_requirements
+from twinrun.analysis.decision.rule import (
+    RequirementCheck,
+    Requirements,
+    Rule,
+    check_requirements,
+    rule_of,
+)
 from twinrun.analysis.figures import Means, means
 from twinrun.analysis.metrics import COST, METRICS, SUCCESS, TOKENS, RowMetric
 from twinrun.analysis.rows import Facts, Results, Row, total_spent
 from twinrun.analysis.stats import Estimate
 from twinrun.config.settings import Settings
-from twinrun.core.json_values import INLINE, written_if
+from twinrun.core.json_values import INLINE, UNWRITTEN, written_if
 from twinrun.core.trial import Label
 
 FORMAT = 1
@@ -153,6 +159,8 @@ class SweptRun:
 class SweepSummary:
     format: int
     complete: bool
+    has_misses: bool = field(metadata=UNWRITTEN)
+    """Whether a trial sent a request that the recording lacks."""
     replies: list[str]
     live_calls: int
     charged_calls: int
@@ -168,13 +176,13 @@ class SweepSummary:
     scenarios: dict[str, Frontier]
 
 
-def summarise_sweep(runs: list[SweptRun], settings: Settings, rule: Rule) -> SweepSummary:
+def summarise_sweep(runs: list[SweptRun], settings: Settings) -> SweepSummary:
     """`runs` are in the order in which they ran, with the loosest caps first."""
     # A tie in cost and success goes to the simpler arm, and then to the tighter cap.
     tightest_first = [(run.set_up(arm), arm) for run in reversed(runs) for arm in run.arms]
     arms = dict(sorted(tightest_first, key=lambda set_up: complexity(Label.parse(set_up[1]))))
     labels = {set_up: Label.parse(arm) for set_up, arm in arms.items()}
-    begun = [run.results for run in runs if run.results]
+    begun, rule = [run.results for run in runs if run.results], rule_of(settings)
     rows, facts = rows_by_set_up(runs), [results.facts for results in begun]
     whole = Results(
         rows,
@@ -188,6 +196,7 @@ def summarise_sweep(runs: list[SweptRun], settings: Settings, rule: Rule) -> Swe
     return SweepSummary(
         format=FORMAT,
         complete=whole.scored == whole.planned,
+        has_misses=any(row.stop_reason == "replay_miss" for row in rows),
         replies=list(dict.fromkeys(live_sources or [facts[0].replies.text])),
         live_calls=sum(own.replies.live or 0 for own in facts) - judged_live,
         charged_calls=sum(row.calls or 0 for row in rows),
