@@ -193,6 +193,14 @@ def test_nothing_is_written_over_or_beside_a_users_file():
     assert {file.name: file.read_text() for file in Path("app").iterdir()} == {"shop.py": "mine"}
 
 
+def test_agent_framework_keeps_tools_on_one_thread_if_they_could_hold_a_connection_or_race():
+    write(SHOP)
+    for scenario, is_kept in {"shop": True, "triage": True, "support": False}.items():
+        twinrun.generate(scenario, "graph:engine=agent-framework", out=(out := f"{scenario}-app"))
+        assert ("in_order(" in Path(out, "app.py").read_text()) == is_kept
+        assert ("worker thread" in Path(out, "README.md").read_text()) != is_kept
+
+
 IN_PYTHON = """
 from pathlib import Path
 from twinrun import Role, Workflow

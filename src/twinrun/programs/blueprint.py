@@ -209,8 +209,17 @@ class Blueprint:
     @property
     def uses_trial_folder(self) -> bool:
         """Whether the user's code may look for the folder that each trial is given."""
+        return self._tools_may_use(TRIAL_FOLDER)
+
+    @cached_property
+    def needs_one_thread(self) -> bool:
+        """Whether tools could race, or hold a connection, as a file with no import cannot."""
+        is_parallel = self.flow.forks or any(step.fans_out for step in self.steps.values())
+        return bool(is_parallel) or self._tools_may_use("import")
+
+    def _tools_may_use(self, word: str) -> bool:
         files = {Path(tool.file) for tool in self.functions if tool.file}
-        is_named = any(TRIAL_FOLDER.encode() in file.read_bytes() for file in files)
+        is_named = any(word.encode() in file.read_bytes() for file in files)
         return bool(is_named or self.workflow.setup or self.workflow.servers)
 
     def asked_of_model(self, step: Tool) -> list[str]:
@@ -229,6 +238,10 @@ class Blueprint:
         """Source for a function that a model may call."""
         return self.names.of("step", tool.name) if tool.role else f"tools[{tool.name!r}]"
 
+    def in_order(self, tool: Tool) -> str:
+        """Source for that function, made async so that no library moves it to another thread."""
+        return self.function(tool) if tool.is_async else f"in_order({self.function(tool)})"
+
     def call_as_tool(self, step: Tool) -> str:
         """Source that runs such a step."""
         asked, names = self.asked_of_model(step), step.signature.parameters
@@ -240,6 +253,18 @@ class Blueprint:
         """Source for what `build` asks for."""
         wanted = {"model": True, "tools": self.functions, "inputs": self.columns}
         return ", ".join(name for name, is_needed in wanted.items() if is_needed)
+
+    @property
+    def loaded_tools(self) -> str:
+        """Source by which `main` loads the user's functions."""
+        call = f"load_tools({'args.state' if self.has_state else ''})"
+        return f"await {call}" if self.loads_tools_async else call
+
+    @property
+    def arguments(self) -> str:
+        """Source for what `main` gives `build`. Without a user, it builds anew for each task."""
+        given = self.parameters.replace("model", "connect")
+        return given.replace("tools", self.loaded_tools) if self.has_user else given
 
 
 def _annotation(role: Role, kind: str | tuple[str, ...]) -> str:

@@ -68,6 +68,7 @@ def fold(workflow: Workflow, design: str) -> Fold:
     ]
     folded = inner.union(step.role for step in between)
     unknown = {field for role in folded for field in flow.roles[role].output}
+    heard = [name for name in after if workflow.user or inner & flow.reachable(name)]
     specialists: list[Specialist] = []
     if design == SINGLE:
         own = _playing_all(workflow, models, unknown)
@@ -77,7 +78,7 @@ def fold(workflow: Workflow, design: str) -> Fold:
         update={
             "tools": (*own.tools, *(step.name for step in between)),
             "next": tuple(exits) or (END,),
-            "reads": (*before, *after),
+            "reads": (*before, *heard),
             "output": _output(workflow, models, after),
             "max_visits": min((r.max_visits for r in models if r.max_visits), default=None),
         }

@@ -50,7 +50,7 @@ def generate(workflow: Workflow, kind: ArmKind, options: Options, models: Mappin
             steps=list(blueprint.steps.values()),
             options=options,
             model_name=model_name,
-            build_call=f"{FACTORY}({blueprint.parameters.replace('model', 'connect')})",
+            build_call=f"{FACTORY}({blueprint.arguments})",
             refuse=_refuse,
         )
     )

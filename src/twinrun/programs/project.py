@@ -111,7 +111,7 @@ class Project:
             keep_trailing_newline=True,
         )
         environment.filters |= {"toml": _toml, "shell": _shell_block, "code": _code_span}
-        libraries = self.program.libraries.items()
+        libraries, source = self.program.libraries.items(), self.program.source
         return environment.get_template(f"{name}.jinja").render(
             workflow=self.workflow,
             arm=str(self.label),
@@ -121,7 +121,8 @@ class Project:
             line_length=LINE_LENGTH,
             asks_for=self._asks_for,
             needs_inputs_file=self._needs_inputs_file,
-            loads_tools_async="async def load_tools" in self.program.source,
+            loads_tools_async="async def load_tools" in source,
+            uses_threads="tool_agent(" in source and "in_order(" not in source,
             server=self._server,
             run_command=self._run_command,
             bench_command=self._bench_command,

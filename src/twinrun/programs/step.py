@@ -188,6 +188,15 @@ class Step:
             return []
         return [step for step in self.reads if step.name in self._flow.reachable(self.name)]
 
+    @property
+    def first_reads(self) -> list["Step"]:
+        """Those of `reads` that can have spoken before its first visit."""
+        if self._blueprint.has_user:  # whose reply can enter a loop anywhere
+            return self.reads
+        can_reach = self._flow.can_reach
+        early = [step for step in self.feedback if can_reach(step.name, avoiding=[self.name])]
+        return [step for step in self.reads if step in early or step not in self.feedback]
+
     def notes(self, sources: Sequence["Step"]) -> list[str]:
         """Source for those roles' texts. Where work comes from several sides, it says which."""
         texts = {source.name: self._known(source.text_key, [source.name]) for source in sources}
