@@ -17,6 +17,7 @@ from ruff import find_ruff_bin
 from triager import reviewer, triager
 
 import twinrun
+from twinrun.arms.registry import KINDS
 from twinrun.core.trial import TrialId
 from twinrun.gateway.replay import canonical
 from twinrun.scenarios.builtin import WORKFLOWS
@@ -24,7 +25,9 @@ from twinrun.store import Store
 
 pytestmark = pytest.mark.slow
 ARMS = [*ON_EACH_ENGINE, "single"]
-LED_BY_ONE_AGENT = ["supervisor", "skills", "supervisor:engine=openai-agents"]
+LED_BY_ONE_AGENT = [
+    f"{kind.pattern}:engine={kind.engine}" for kind in KINDS if kind.fold and kind.engine
+]
 
 SCENARIOS = {
     # The case that it runs, what is then typed, and the last reply.
@@ -115,7 +118,7 @@ def test_each_project_passes_ruff_and_sends_on_its_own_what_was_measured(bench, 
     for check in (["check"], ["format", "--check"]):
         subprocess.run([find_ruff_bin(), *check, "--no-cache", *programs], check=True)
     lengths = [len(file.read_text().splitlines()) for file in Path().glob("support-*/app.py")]
-    assert max(lengths) <= 135
+    assert max(lengths) <= 120
 
 
 def project(scenario, arm, folder):
@@ -125,25 +128,25 @@ def project(scenario, arm, folder):
 
 def stumbling_desk(request):
     """It first looks up an order that does not exist, so that a tool's error is compared too."""
-    is_first = "Z9" not in json.dumps(request["messages"])
-    if "get_order" in tools_of(request) and "cancel orders" in instructions(request) and is_first:
+    sent = json.dumps(request["messages"])
+    if "get_order" in tools_of(request) and "cancel orders" in sent and "Z9" not in sent:
         return calls(("get_order", {"order_id": "Z9"}))
     return help_desk(request)
 
 
 def test_each_sends_what_a_program_from_its_librarys_docs_sends(bench, provider):
     folder, docs = ROOT / "tests" / "support" / "from_the_docs", {}
-    for arm in ARMS:
+    for arm in [*ARMS, *LED_BY_ONE_AGENT]:
         design, _, engine = arm.partition(":engine=")
         docs[arm] = "_".join(filter(None, [engine.replace("-", "_"), design]))
     apps = {f"docs-{name}": f"{folder / name}.py:build" for name in docs.values()}
     provider.script = stumbling_desk
-    run = bench("support", arms=ARMS, arm_apps=apps, limit=2)
+    run = bench("support", arms=list(docs), arm_apps=apps, limit=2)
     rows = run.trials()
     assert set(rows.stop_reason) == {"finished"}, list(rows.detail)
     assert rows.groupby("arm").tool_errors.any().all()
     with Store.reading(run.path) as store:
-        for case, arm in product(set(rows.case), ARMS):
+        for case, arm in product(set(rows.case), docs):
             ours, theirs = (
                 comparable(store.requests(TrialId("support", case, own, 1)))
                 for own in (arm, f"docs-{docs[arm]}")

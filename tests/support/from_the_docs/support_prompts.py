@@ -12,3 +12,12 @@ DESK_WITH_JSON = (
 DESK_WITH_HANDOFFS = f"{DESK}\n\nTo hand over, call a transfer tool."
 TO_REFUNDS = "Hand over to refunds, for: refund."
 TO_ORDERS = "Hand over to orders, for: cancellation, address."
+DESK_WITH_SUBAGENTS = (
+    f"{DESK}\n\nTo get work done, call a role's tool. A role sees only your request, so repeat the "
+    "user's whole message in it, with every detail. Then reply with the outcome."
+)
+DESK_WITH_SKILLS = (
+    f"{DESK}\n\nCall load_skill to get a skill's instructions and tools. Then do the work by "
+    "calling those tools, and reply when it is done. Your skills:"
+)
+PURPOSES = {"refunds": "Handles refund.", "orders": "Handles cancellation, address."}
