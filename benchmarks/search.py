@@ -9,6 +9,7 @@ case and arm. Every method gets the same draws of set-ups, and the same order of
 import argparse
 import math
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from pick import with_error
 from real_picks import RULE, Published, Trials, race, some, table
 
 from twinrun.analysis.decision.deciding import Chooser
-from twinrun.analysis.decision.race import held_back
+from twinrun.analysis.decision.race import confirming_cases
 from twinrun.analysis.rows import Results, Row
 
 SET_UPS, LEAST_AGREEMENT, MOST_DOLLARS = 12, 0.9, 0.15
@@ -77,7 +78,8 @@ def one_draw(data: Published, seed: int, number: int) -> dict[str, Outcome]:
     trials = data.in_order(cases)
     outcome = partial(_outcome, data, arms, full_pick, full_cost)
     winner = picked(seen := race(trials, arms, len(cases)))
-    confirming = data.trials([winner], cases[len(cases) - held_back(len(cases)) :])
+    unseen = confirming_cases(Counter(row.arm for row in seen.rows), len(cases))
+    confirming = data.trials([winner], cases[len(cases) - unseen :])
     found = {"The race": outcome(winner, seen.rows, confirming)}
     for budget in HALVING_BUDGETS:
         name = f"Successive halving, with {budget:.0%} of the trials"

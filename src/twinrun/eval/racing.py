@@ -70,7 +70,7 @@ def _has_lost_too_many(results: Results) -> bool:
 def _advanced(taken: race.Taken, chooser: Chooser, cases: int) -> _RaceState:
     if stage := race.next_stage(chooser, taken, cases):
         return _RaceState(taken | stage)
-    unseen = min(race.held_back(cases), cases - max(taken.values()))
+    unseen = race.confirming_cases(taken, cases)
     winner = Winner(arm=chooser.pick.arm, cases=unseen) if chooser.pick else Winner()
     return _RaceState(taken, winner)
 

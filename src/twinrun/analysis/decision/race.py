@@ -18,13 +18,15 @@ from twinrun.analysis.decision.rule import SLACK, Draws, Figures, Flags, Grid, r
 from twinrun.analysis.rows import Row
 
 FIRST_LOOK, GROWTH = 16, 1.25
-MOST_HELD_BACK = 50
-BEARABLE_RISK = 0.05
+MOST_HELD_BACK, MOST_CONFIRMING = 30, 50
+BEARABLE_RISK = 0.02
 """The race ends once a full run is this unlikely to find the leader wrong."""
-LEAST_WORTH = 0.4
+LEAST_WORTH = 0.6
 """An arm runs on only while its threat is this large, for each full run of an average arm that it
 would cost to halve the variance of its forecast."""
-NEARLY_AS_USEFUL = 0.2
+MODEST_SPENDING = 0.2
+"""Below this share of a full run's dollars, the race asks less of a threat, in proportion."""
+NEARLY_AS_USEFUL = 0.1
 """An arm runs in a stage if it settles this share of what the best arm does for a dollar."""
 FORECASTS = 1000
 SPREAD_OF_ARMS, TAIL_FREEDOM = 0.05, 2
@@ -38,17 +40,21 @@ Taken = dict[str, int]
 """By arm, how many of the shuffled cases it has run."""
 
 
-def held_back(cases: int) -> int:
-    """How many of a scenario's cases are kept out of the race, to measure its winner."""
-    return max(0, min(cases // 4, cases - FIRST_LOOK, MOST_HELD_BACK))
-
-
 def looks(cases: int) -> list[int]:
-    """The numbers of cases at which an arm can stop, in a scenario that has this many."""
-    sizes, last = [FIRST_LOOK], cases - held_back(cases)
+    """The numbers of cases at which an arm can stop. The last are held back for the winner."""
+    sizes, last = [FIRST_LOOK], cases - min(_spare(cases), MOST_HELD_BACK)
     while sizes[-1] < last:
         sizes.append(round(sizes[-1] * GROWTH))
     return [*sizes[:-1], last]
+
+
+def confirming_cases(taken: Taken, cases: int) -> int:
+    """How many cases measure a race's winner. They are the last, and no arm has run them."""
+    return min(_spare(cases), MOST_CONFIRMING, cases - max(taken.values()))
+
+
+def _spare(cases: int) -> int:
+    return max(0, min(cases // 4, cases - FIRST_LOOK))
 
 
 def next_stage(chooser: Chooser, taken: Taken, cases: int) -> Taken:
@@ -64,6 +70,8 @@ def next_stage(chooser: Chooser, taken: Taken, cases: int) -> Taken:
     forecast, prices = FullRunForecast(chooser.sample, cases), _prices(chooser.arms)
     # The variance of an arm's forecast is in proportion to 1 / n - 1 / cases.
     to_halve = {arm: n * (cases - n) / (cases + n) / cases for arm, n in taken.items()}
+    spent = fmean(prices[arm] * n / cases for arm, n in taken.items())
+    least_worth = LEAST_WORTH * min(1, spent / MODEST_SPENDING)
 
     def against(leader: str | None, threats: dict[str, float]) -> Taken:
         worth = {
@@ -71,7 +79,7 @@ def next_stage(chooser: Chooser, taken: Taken, cases: int) -> Taken:
             for arm, threat in threats.items()
             if arm in unfinished
         }
-        least = max(LEAST_WORTH, NEARLY_AS_USEFUL * max(worth.values(), default=0))
+        least = max(least_worth, NEARLY_AS_USEFUL * max(worth.values(), default=0))
         stage = {arm: unfinished[arm] for arm in worth if worth[arm] >= least}
         # Arms are compared on the cases that they share, so the leader keeps up with its rivals.
         if leader and (furthest := max(stage.values(), default=0)) > taken[leader]:
@@ -84,9 +92,14 @@ def next_stage(chooser: Chooser, taken: Taken, cases: int) -> Taken:
         # If an arm is likely right all the same, the arms share too few cases to name it.
         behind = min(unfinished.values(), default=0) if forecast.leader else 0
         return {arm: size for arm, size in unfinished.items() if size == behind}
-    # The run reports the pick, which now and then is not the forecast's leader.
-    safer = dict.fromkeys(chooser.contest.perhaps_safer(pick.arm), 1.0)
-    return against(pick.arm, forecast.threats(pick.arm) | safer)
+    contest = chooser.contest
+    threats = forecast.threats(pick.arm) | dict.fromkeys(contest.perhaps_safer(pick.arm), 1.0)
+    if (stage := against(pick.arm, threats)) or forecast.leader in (None, pick.arm):
+        return stage
+    # The pick compares arms only on the cases that they share, so one that stopped early can cast
+    # doubt on the leader, and tip the pick to a dearer arm.
+    doubts = _threats(forecast.leader, contest.sample, contest.draws, contest.right)
+    return against(forecast.leader, doubts)
 
 
 @dataclass(frozen=True)
@@ -105,18 +118,7 @@ class FullRunForecast:
         return self.sample.arms[int(chances.argmax())]
 
     def threats(self, leader: str | None) -> dict[str, float]:
-        """By arm, the chance that it has a part in the leader's defeat. Empty if it is sure."""
-        blamed, is_wrong = self._right.astype(float), self._right.any(axis=0)
-        if leader:
-            place = self.sample.arms.index(leader)
-            is_wrong = ~self._right[place]
-            if (margin := self.sample.goal.margin) is not None:
-                success = self._draws.pairings[0][0].success
-                blamed[self._draws.meets & (success > success[place] + margin)] = 1
-            blamed[place] = 0.5  # it runs with any rival, and settles less alone
-        if is_wrong.mean() <= BEARABLE_RISK:
-            return {}
-        return dict(zip(self.sample.arms, (blamed * is_wrong).mean(axis=1).tolist(), strict=True))
+        return _threats(leader, self.sample, self._draws, self._right)
 
     @cached_property
     def _right(self) -> Flags:
@@ -153,6 +155,21 @@ class FullRunForecast:
         expected, errors = seen + left * (expected - seen), errors * np.sqrt(left)
         means[has] = np.clip(expected + errors, 0, 1) if is_share else expected * np.exp(errors)
         return means
+
+
+def _threats(leader: str | None, sample: Sample, draws: Draws, right: Flags) -> dict[str, float]:
+    """By arm, the chance that it has a part in the leader's defeat. Empty if that is unlikely."""
+    blamed, is_wrong = right.astype(float), right.any(axis=0)
+    if leader:
+        place = sample.arms.index(leader)
+        is_wrong = ~right[place]
+        if (margin := sample.goal.margin) is not None:
+            own, others = draws.beside(place)
+            blamed[draws.meets & (others.success > own.success + margin)] = 1
+        blamed[place] = 0.5  # it runs with any rival, and settles less alone
+    if is_wrong.mean() <= BEARABLE_RISK:
+        return {}
+    return dict(zip(sample.arms, (blamed * is_wrong).mean(axis=1).tolist(), strict=True))
 
 
 def _arm_effects(values: Grid, spread: float) -> tuple[Grid, Grid]:
