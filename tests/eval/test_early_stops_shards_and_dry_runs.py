@@ -4,6 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from common import benchmark, code, write_lines
 from provider import Reply, turn
@@ -126,6 +127,28 @@ def test_an_arm_that_is_too_dear_for_what_it_could_settle_does_not_run_on():
     assert "b" in next_stage(close + losers)
     dear = rows("a", solving(0.74)) + rows("b", solving(0.8), cost=200)
     assert "b" not in next_stage(dear + losers)
+
+
+def test_arms_that_stopped_early_do_not_tip_the_pick_to_a_dearer_arm():
+    rng = np.random.default_rng(34)  # a world in which the forecast alone would stop too soon
+    shares = {"cheap": 0.755, "dear": 0.77} | {f"other{n}": 0.72 for n in range(4)}
+    difficulty, trials = rng.random(300), {}
+    for arm, share in shares.items():
+        ranks = (difficulty + rng.normal(0, 0.15, 300)).argsort().argsort()
+        trials[arm] = rows(arm, ranks < share * 300, cost=1 if arm == "cheap" else 5)
+    taken, stage = {}, dict.fromkeys(shares, 16)
+    while stage:
+        taken |= stage
+        seen = Results.of([row for arm in taken for row in trials[arm][: taken[arm]]], looks=14)
+        chooser = Chooser.of(seen.grouped()["s"], seen, Rule(3))
+        stage = race.next_stage(chooser, taken, 300)
+    assert chooser.pick.arm == "cheap" and min(taken.values()) < max(taken.values())
+
+
+def test_the_winner_is_measured_on_cases_that_no_arm_has_run():
+    for cases, early, at_the_last in [(16, 0, 0), (60, 15, 15), (500, 50, 30)]:
+        assert race.confirming_cases({"a": 16, "b": 16}, cases) == early
+        assert race.confirming_cases({"a": 16, "b": race.looks(cases)[-1]}, cases) == at_the_last
 
 
 def test_a_race_does_not_end_without_a_pick_for_want_of_shared_cases():
