@@ -148,7 +148,7 @@ def flows(tmp_path_factory):
 @pytest.mark.parametrize(
     ("scenario", "conversation", "graph", "single"),
     [
-        ("chain", "a b c", "a b c", ("c", 1)),
+        ("chain", "a b c", "a b c", ("agent", 1)),
         ("pair", "dev dev dev", "dev dev", ("dev", 0)),
         ("team", "lead dev dev qa", "lead dev dev qa", ("dev", 0)),
         ("orders", "clerk checker clerk checker", "clerk checker clerk checker", ("clerk", 0)),
@@ -193,7 +193,7 @@ def judged(bench, provider):
         provider.script = lambda r: (
             judge(r) if r["model"] == "gpt-4o" else r["messages"][1]["content"]
         )
-        return bench(file, arms=["single", "single:model.writer=gpt-4o-mini"], limit=2, **settings)
+        return bench(file, arms=["single", "single:model.writer=gpt-4.1-mini"], limit=2, **settings)
 
     return run
 
@@ -209,6 +209,7 @@ def test_a_judge_is_blind_metered_apart_and_replayed(judged, provider):
     assert list(run.trials().success) == [1, 1, 0, 0] and list(run.trials().calls) == [1] * 4
     assert len(asked) == run.summary["judge"]["calls"] == 2  # one for each distinct answer
     assert "single" not in json.dumps(asked) and "writer" not in json.dumps(asked)
+    assert any("its one agent is gpt-4.1-mini" in note for note in run.summary["caveats"])
     apart = (
         run.summary["spent_usd"]
         - run.trials().cost_usd.sum()

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 from twinrun.analysis.rows import FIRST_COLUMNS, LATER_COLUMNS, Row, part_names
 from twinrun.analysis.trials.exchanges import read_exchanges
+from twinrun.analysis.trials.record import ONE_AGENT
+from twinrun.arms.options import WORKFLOW
 from twinrun.core.score import PART
-from twinrun.core.trial import TrialId
+from twinrun.core.trial import Label, TrialId
 from twinrun.store import Store
 
 if TYPE_CHECKING:
@@ -50,7 +52,16 @@ def calls(store: Store) -> "pd.DataFrame":
     table = pd.DataFrame(rows, columns=CALL_COLUMNS).astype(
         {"turn": "Int64", "cost_usd": "float64"}
     )
-    return _as_logged(table, store) if store.manifest().imports else table
+    if (manifest := store.manifest()).imports:
+        return _as_logged(table, store)
+    # As in a transcript, the one agent of a workflow does not bear its last role's name.
+    workflows = [name for name, shape in manifest.shapes.items() if shape == WORKFLOW]
+    singles = [arm for arm in manifest.settings.arms if Label.parse(arm).name == "single"]
+    if "single" not in manifest.own_arms:
+        table.loc[table["scenario"].isin(workflows) & table["arm"].isin(singles), "role"] = (
+            ONE_AGENT
+        )
+    return table
 
 
 def _as_logged(table: "pd.DataFrame", store: Store) -> "pd.DataFrame":

@@ -8,9 +8,10 @@ from itertools import count
 from pathlib import Path
 
 from twinrun.analysis.decision.race import looks
+from twinrun.analysis.decision.rule import rule_of
 from twinrun.arms.apps.app import App
 from twinrun.config.environment import OPENAI_KEY, key_in
-from twinrun.config.settings import CHOOSING, DEFINING, INHERITED, LIMITS, as_flags, flag
+from twinrun.config.settings import DEFINING, INHERITED, LIMITS, as_flags, flag
 from twinrun.core.errors import TwinrunError
 from twinrun.core.json_values import Json, digest
 from twinrun.core.trial import TrialId
@@ -18,6 +19,7 @@ from twinrun.eval.planning.arm_code import code_digests, edits_between
 from twinrun.eval.planning.lineup import StoredCases, as_stored
 from twinrun.eval.planning.plan import Plan
 from twinrun.gateway.credentials import Redactor, public_address
+from twinrun.programs.folding import SINGLE
 from twinrun.programs.project import keep
 from twinrun.programs.tool_files import installed_version
 from twinrun.scenarios.base import AnyScenario
@@ -153,11 +155,7 @@ def _manifest(plan: Plan, cases: dict[str, StoredCases]) -> Manifest:
         functions=sorted({arm for scenario in plan.scenarios.values() for arm in scenario.arms}),
         arm_code=code_digests(plan),
         price=plan.price_label,
-        role_models=[
-            f"In {arm}, the {role} is {pricing.model}, at {pricing.shown() or 'an unknown price'}."
-            for arm, roles in plan.role_pricing.items()
-            for role, pricing in roles.items()
-        ],
+        role_models=list(_role_models(plan)),
         made=Made(
             date=datetime.now(UTC).date().isoformat(),
             versions=versions | {"python": platform.python_version()},
@@ -194,6 +192,20 @@ def _manifest(plan: Plan, cases: dict[str, StoredCases]) -> Manifest:
     return manifest.model_copy(update=inherited)
 
 
+def _role_models(plan: Plan) -> Iterator[str]:
+    one_agents = {
+        (label, role)
+        for (_, label), arm in plan.arms.items()
+        if arm.workflow and arm.kind and arm.kind.fold == SINGLE
+        for role in arm.roles
+    }
+    for label, roles in plan.role_pricing.items():
+        for role, pricing in roles.items():
+            who = "its one agent" if (label, role) in one_agents else f"the {role}"
+            price = pricing.shown() or "an unknown price"
+            yield f"In {label}, {who} is {pricing.model}, at {price}."
+
+
 def _programs(plan: Plan, label: str) -> Iterator[tuple[str, KeptProgram]]:
     for name in plan.scenarios:
         arm = plan.arms[name, label]
@@ -213,7 +225,8 @@ def _resumed(earlier: Manifest, now: Manifest) -> Manifest:
     kept = ["api", "notes", "made", "prices_used", "refused_parameters", "preflights", "rescored"]
     kept += ["shard_addresses", "fired", "order_seed", "looks"]
     # Another rule, limit or scorer reopens what --until-decided had settled.
-    if not (_differences(earlier, now, (*CHOOSING, *LIMITS)) or _with_new_scorer(earlier, now)):
+    is_same_rule = rule_of(earlier.settings) == rule_of(now.settings)
+    if is_same_rule and not (_differences(earlier, now, LIMITS) or _with_new_scorer(earlier, now)):
         kept += ["settled", "winners"]
     return now.model_copy(
         update={name: getattr(earlier, name) for name in kept}

@@ -61,11 +61,9 @@ def make_plan(given: Settings, replay: Path | None = None, *, needs_key: bool = 
         before = recorded.settings if recorded else Settings()
         settings = _inheriting(given, before)
         resumed = manifest_in(settings.out)
-        if resumed and not given.has("reseed"):
-            settings = settings.changed(reseed=resumed.settings.reseed)
-        if resumed and not given.has("margin"):
-            settings = settings.changed(margin=resumed.settings.margin)
-        settings = keeping_limits(settings, given, resumed)
+        settings = keeping_limits(settings, given, resumed, "reseed", "margin", "value_of_success")
+        if resumed:
+            settings = settings.changed(drivers=resumed.settings.drivers | given.drivers)
         scenarios, sources = load_scenarios(settings, recorded)
         arms = choose_arms(settings, scenarios, before)
         labels = {text: arm.label for (_, text), arm in arms.items()}
@@ -115,11 +113,13 @@ def make_plan(given: Settings, replay: Path | None = None, *, needs_key: bool = 
     return replace(plan, warnings=(*unpriced_warnings(plan), *_unmetered(plan))) if routes else plan
 
 
-def keeping_limits(settings: Settings, given: Settings, resumed: Manifest | None) -> Settings:
-    """A run that is resumed keeps each limit that it had, unless another is given."""
+def keeping_limits(
+    settings: Settings, given: Settings, resumed: Manifest | None, *others: str
+) -> Settings:
+    """A run that is resumed keeps each limit, and each of the `others`, unless another is given."""
     if not resumed:
         return settings
-    kept = (name for name in LIMITS if not given.has(name))
+    kept = (name for name in (*LIMITS, *others) if not given.has(name))
     return settings.changed(**{name: getattr(resumed.settings, name) for name in kept})
 
 
