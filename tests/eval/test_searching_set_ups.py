@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+import tomllib
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +16,10 @@ from common import write_lines
 from provider import error
 
 import twinrun
+from twinrun.analysis.decision.rule import Drivers, Rule
+from twinrun.analysis.rows import Results, Row
+from twinrun.analysis.summary import summarise
+from twinrun.report.explanation import explain
 
 SCENARIO = """
 cases = "cases.jsonl"
@@ -46,18 +53,30 @@ def test_a_search_finds_each_roles_model_and_is_a_run_like_any_other(cli, provid
     Path("scenario.toml").write_text(SCENARIO)
     questions(24)
     line = f"sweep scenario.toml --model {SMALL} --base-url {provider.url} --arm graph --repeats 1"
-    line += f" --vary model.solver={SMALL},{LARGE} --vary max-turns=1,2 --min-success 60%"
-    line += " --until-decided --out run"
+    line += f" --vary model.solver={SMALL},{LARGE} --vary max-turns=1,2 --until-decided --out run"
     status, output = cli(f"{line} --budget 0.002 --dry-run")
     output = " ".join(output.split())
     assert status == 0 and "96 trials" in output and "first stage is 64 trials" in output
     assert "which is more than the budget" in output and "likely to stop" not in output
     assert not provider.requests and not Path("run").exists()
 
-    status, output = cli(f"{line} --budget 0.002")
+    status, output = cli(f"{line} --budget 0.001 --min-success 60% --value-of-success 1")
     assert status == 3 and "budget" in output and "so they tend to flatter it" in output
+    stopped, report = twinrun.Run("run"), Path("run/report.md").read_text()
+    (next_step,) = re.findall(r"\*\*Next:.*", report)
+    assert "Raise --budget" in next_step and "resume" in next_step and "cases" not in next_step
+    most_cases = stopped.trials().groupby("arm").size().max()
+    assert most_cases < 16 and re.search(rf"\(cases: (up to )?{most_cases}\)", output)
+    (race,) = re.findall(r"\*\*Race:.*", report)
+    (dollars,) = map(float, re.findall(r"\$(\d+\.\d+)", race))
+    assert dollars == pytest.approx(stopped.summary["spent_usd"], rel=0.01)
+    assert dollars <= 0.001 < stopped.trials().cost_usd.sum()
+
     status, output = cli(line)
     assert status == 0 and "6 cases that had no part in choosing it" in output
+    assert "| 6 held back, of 22 |" in Path("run/report.md").read_text()
+    kept = twinrun.Run("run").summary["settings"]
+    assert (kept["drivers"], kept["value_of_success"]) == ({"min_success": 0.6}, 1)
     assert "with 0 left to run" in cli(f"{line} --dry-run")[1]
     run, winner = twinrun.Run("run"), f"graph:model.solver={LARGE},run.max-turns=2"
     (found,) = run.summary["scenarios"].values()
@@ -70,6 +89,10 @@ def test_a_search_finds_each_roles_model_and_is_a_run_like_any_other(cli, provid
     (record,) = twinrun.write_adr("run", folder="adr")
     for file in (record, Path("run/report.md"), Path("run/report.html")):
         assert "no part in choosing it" in file.read_text()
+        assert "--config run-drivers.toml" in file.read_text()
+    (writing,) = re.findall(r"printf .*", record.read_text())
+    subprocess.run(["sh", "-c", writing], check=True)
+    assert tomllib.loads(Path("run-drivers.toml").read_text()) == {"drivers": kept["drivers"]}
     assert twinrun.compare(twinrun.write_baseline("run"), "run", decisions=record).passed
     assert cli("generate run --out app")[0] == 0 and LARGE in Path("app/app.py").read_text()
 
@@ -129,6 +152,26 @@ def test_a_race_goes_on_past_a_case_that_a_filter_refuses_but_not_past_an_outage
     summary = twinrun.sweep("math", **given).summary
     assert summary["scenarios"]["math"]["race"]["winner"] == f"single:run.model={SMALL}"
     assert summary["trials"] == {"planned": 2 * 16 + 4, "scored": 2 * 16 + 3, "unfinished": 0}
+
+
+@pytest.mark.parametrize(("solved", "grade"), [(9, "clear"), (3, "likely")])
+def test_a_winner_is_held_to_its_drivers_on_the_cases_that_were_held_back(solved, grade):
+    def rows(arm, outcomes):
+        return [
+            Row("s", str(n), arm, 1, won, cost_usd=Decimal(1)) for n, won in enumerate(outcomes)
+        ]
+
+    winner = rows("a", [1] * 36 + [1] * solved + [0] * (12 - solved))
+    results = Results.of(
+        winner + rows("b", [0] * 36),
+        looks=5,
+        raced_cases={"s": 48},
+        confirming={row.id for row in winner[36:]},
+    )
+    summary = summarise(results, Rule(3, Drivers(min_success=0.78)))
+    told = explain(summary, "s")
+    assert f"success is {solved / 12:.0%} (" in told.warnings and "wrong side" in told.warnings
+    assert summary.scenarios["s"].pick.grade == grade and "from 12 to 36" in told.race
 
 
 def test_a_roles_model_varies_only_in_the_descriptions_that_have_the_role():

@@ -13,7 +13,7 @@ from twinrun.analysis.comparisons import (
 )
 from twinrun.analysis.decision.deciding import Advice, Chooser, Decision, advise
 from twinrun.analysis.decision.pick import Pick
-from twinrun.analysis.decision.rule import Rule
+from twinrun.analysis.decision.rule import RequirementCheck, Rule, check_requirements
 from twinrun.analysis.decision.sweep import basis_of, on_frontier
 from twinrun.analysis.determinism import SameRequests, same_requests
 from twinrun.analysis.failures import FailureGroup, group_failures
@@ -62,12 +62,15 @@ class RaceSummary:
     winner: str | None
     """The arm that was then measured on cases that were held back, if one was."""
     confirming_cases: int
+    confirming_trials: int = field(metadata=UNWRITTEN)
     confirming_cost_usd: float | None
 
 
 @dataclass(frozen=True)
 class ScenarioSummary:
     cases: int
+    """Those that ran or, with `cases_by_arm`, the most that one arm ran."""
+    planned_cases: int = field(metadata=UNWRITTEN)
     pick: Pick | None
     decision: Decision
     spare_cases: int | None
@@ -131,13 +134,17 @@ def summarise(results: Results, rule: Rule, stress: StressMatrix | None = None) 
             race = _race(results.choosing(rows), confirming, results, name)
             if race.winner:
                 arms[race.winner] = _confirmed(arms[race.winner], arm_figures(confirming, metrics))
+                checks = confirmed_checks(rows[race.winner], results, rule)
+                decision = _with_checks(decision, race.winner, checks)
         means = {arm: own.metrics for arm, own in arms.items()}
         ran = {arm: len(by_case(arm_rows)) for arm, arm_rows in rows.items()}
+        is_uneven = (results.looks > 1 or race) and len(set(ran.values())) > 1
         shape = facts.shapes.get(name)
         own_arms = [a for a in rows if facts.imports or results.labels[a].name in facts.own_arms]
         behaviour = between_arms(name, rows, own_arms)
         scenarios[name] = ScenarioSummary(
-            cases=results.cases[name],
+            cases=max(ran.values()) if is_uneven else len(by_case(every_row(rows))),
+            planned_cases=results.cases[name],
             pick=decision.pick,
             decision=decision,
             spare_cases=results.spare_cases(name),
@@ -156,7 +163,7 @@ def summarise(results: Results, rule: Rule, stress: StressMatrix | None = None) 
             has_ready_made_twins=bool(shape) and {CHAT, GRAPH}.isdisjoint(facts.own_arms),
             by_tag=tags[name],
             compared=compared_in(every_row(rows)),
-            cases_by_arm=ran if results.looks > 1 and len(set(ran.values())) > 1 else None,
+            cases_by_arm=ran if is_uneven else None,
             labels=results.labels,
             race=race,
             frontier=_frontier(means) if race or len(arms) > MANY_ARMS else [],
@@ -189,6 +196,7 @@ def _race(raced: Arms, confirming: list[Row], results: Results, scenario: str) -
         full_cost_usd=total([cost(rows, for_each_arm) for rows in raced.values()]),
         winner=confirming[0].arm if confirmed else None,
         confirming_cases=len(confirmed),
+        confirming_trials=sum(map(len, confirmed.values())),
         confirming_cost_usd=cost(confirming, len(confirming)),
     )
 
@@ -201,6 +209,40 @@ def _confirmed(of_all: ArmFigures, held_back: ArmFigures) -> ArmFigures:
         metrics=held_back.metrics | mishaps,
         per_success=held_back.per_success,
         cost_per_1000=held_back.cost_per_1000,
+        tails=held_back.tails,
+        determinism=replace(
+            of_all.determinism,
+            pass_hat_k=held_back.determinism.pass_hat_k,
+            pass_hat_k_intervals=held_back.determinism.pass_hat_k_intervals,
+        ),
+        token_split=held_back.token_split,
+        roles=held_back.roles,
+    )
+
+
+def confirmed_checks(rows: list[Row], results: Results, rule: Rule) -> list[RequirementCheck]:
+    """Holds an arm's published figures against the drivers. A race's winner has held-back ones."""
+    held_back = [row for row in rows if row.id in results.confirming]
+    of_all, confirmed = (
+        check_requirements(rule.drivers, own, results.no_time_verdict)
+        for own in (rows, held_back if scored_by_case(held_back) else rows)
+    )
+    return [
+        whole if whole.unit == "share" and not whole.is_floor else own
+        for whole, own in zip(of_all, confirmed, strict=True)
+    ]
+
+
+def _with_checks(decision: Decision, winner: str, checks: list[RequirementCheck]) -> Decision:
+    """The cases that were held back choose nothing, but a pick that they refute is not clear."""
+    decision, pick = replace(decision, checks=decision.checks | {winner: checks}), decision.pick
+    if not (pick and pick.arm == winner and any(check.status == "missed" for check in checks)):
+        return decision
+    return replace(
+        decision,
+        pick=replace(pick, grade="likely") if pick.grade == "clear" else pick,
+        doubts=[*decision.doubts, "it missed a driver once the race was over"],
+        to_clear=None,
     )
 
 

@@ -1,5 +1,6 @@
 """The commands that make a run again, and that hand over its pick."""
 
+import json
 import math
 import shlex
 from ipaddress import ip_address
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from twinrun.analysis.decision.rule import Drivers
 from twinrun.analysis.metrics import COST, TOKENS
 from twinrun.analysis.summary import Summary
 from twinrun.config.settings import (
@@ -23,6 +25,7 @@ _LOCAL = (
     *("concurrency", "retries", "sandbox", "out"),
 )
 DEFAULT_BUDGETS = {"budget": int(DEFAULT_BUDGET), "budget_tokens": DEFAULT_BUDGET_TOKENS}
+DRIVERS_FILE = "run-drivers.toml"
 _HEADROOM = 1.5
 """A budget for a new run is this many times what the old one's trials cost."""
 
@@ -34,10 +37,12 @@ def bench_command(
     cases: int | None = None,
     out: str = "",
     address: str | None = None,
+    needs_pick: bool = True,
 ) -> str:
     """Makes the run again with the live model: all of it, or one scenario on so many cases.
 
-    Settings at their default are left out, unless twinrun.toml often has others.
+    Settings at their default are left out, unless twinrun.toml often has others. So are the
+    drivers, where the new run neither races nor `needs_pick`.
     """
     facts, defaults = summary.facts, Settings().model_dump(mode="json")
     names = [scenario] if scenario else facts.settings["scenarios"]
@@ -46,6 +51,7 @@ def bench_command(
         "cases": facts.case_file,
         "limit": cases or _limit(summary, names),
         **_budgets(summary, names, cases),
+        "until_decided": facts.settings.get("until_decided", False) and not cases,
         "margin": summary.margins.success_points,
         "value_of_success": rule.drivers.value_of_success,
         "out": out or None,
@@ -58,7 +64,23 @@ def bench_command(
         if value is None or value == defaults[name] or name == "drivers":
             continue
         parts += as_flags({name: value})
+    if needs_pick or given["until_decided"]:
+        return _with_drivers(parts, rule.drivers)
     return shlex.join(parts)
+
+
+def _with_drivers(command: list[str], drivers: Drivers) -> str:
+    """`bench` and `report` read drivers only from a file, so a line before them writes one."""
+    stated = drivers.model_dump(
+        exclude_defaults=True, exclude={"value_of_success", "monthly_volume"}
+    )
+    if not stated:
+        return shlex.join(command)
+    if bars := stated.get("min_score"):
+        stated["min_score"] = ",".join(f"{part}={share}" for part, share in bars.items())
+    lines = [f"{name} = {json.dumps(own, ensure_ascii=False)}" for name, own in stated.items()]
+    writing = shlex.join(["printf", r"%s\n", "[drivers]", *lines])
+    return f"{writing} > {DRIVERS_FILE}\n{shlex.join([*command, '--config', DRIVERS_FILE])}"
 
 
 def _limit(summary: Summary, scenarios: list[str]) -> int | None:
@@ -102,7 +124,7 @@ def _expected_spend(summary: Summary, scenarios: list[str], cases: int | None) -
 
     ran = sum(arm.trials for own in summary.scenarios.values() for arm in own.arms.values())
     for scenario in (summary.scenarios[name] for name in scenarios if name in summary.scenarios):
-        trials = (cases or scenario.cases) * (facts.repeats or 1)
+        trials = (cases or scenario.planned_cases) * (facts.repeats or 1)
         for arm in scenario.arms.values():
             add(trials, arm.metrics[COST].value, arm.metrics[TOKENS].value)
             for side in filter(None, (facts.judge, facts.user)):
@@ -137,15 +159,15 @@ def from_here(path: Path) -> Path:
 def reproduce(summary: Summary) -> dict[str, str]:
     """Each command, by a sentence that says what a reader who has only the report needs for it."""
     facts, rule = summary.facts, next(iter(summary.scenarios.values())).decision.rule
-    choosing = ["--margin", f"{rule.margin_points:g}"]
-    if value := rule.drivers.value_of_success:
+    drivers, choosing = rule.drivers, ["--margin", f"{rule.margin_points:g}"]
+    if value := drivers.value_of_success:
         choosing += ["--value-of-success", str(value)]
     if facts.imports:
-        lines = [*facts.imports, shlex.join(["twinrun", "report", "RUN", *choosing])]
+        lines = [*facts.imports, _with_drivers(["twinrun", "report", "RUN", *choosing], drivers)]
         return {"This needs the author's logs. RUN stands for a new folder": "\n".join(lines)}
     if facts.file:
         columns = as_flags({"columns": facts.columns})
-        line = shlex.join(["twinrun", "report", f"./{facts.file}", *choosing, *columns])
+        line = _with_drivers(["twinrun", "report", f"./{facts.file}", *choosing, *columns], drivers)
         return {f"This needs the author's file {facts.file}": line}
     needs, address = [f"access to {facts.replies.model}"], None
     if _is_private(facts.settings.get("base_url")):

@@ -125,7 +125,8 @@ def explain(summary: Summary, name: str, run: Path | None = None) -> Explanation
         risk=words.joined(told.risk, *_weak_spots(scenario)),
         fixes=reasons.fixes(scenario),
         command=command.generate_command(summary, name, run),
-        race=words.joined(*_race(scenario), _uneven(scenario)),
+        next_step=_next_step(summary, scenario, told.next_step),
+        race=words.joined(*_race(scenario, summary.facts.spent_usd), _uneven(scenario)),
     )
 
 
@@ -276,9 +277,11 @@ def _objective(metric: RowMetric) -> str:
 
 
 def _open_drivers(decision: Decision, pick: Pick) -> Iterator[str]:
-    if unsure := [check for check in decision.checks[pick.arm] if check.status == "open"]:
+    if unsure := [check for check in decision.checks[pick.arm] if check.status != "met"]:
         figures = "; ".join(map(words.checked, unsure))
         yield f"{pick.arm} is not shown to meet every driver: {figures}."
+    if short := [c.name for c in unsure if c.found.value is not None and not c.estimate_meets]:
+        yield f"As measured, it is on the wrong side of the bar on {words.listed(short)}."
     if decision.chance_of_none >= WORTH_SAYING:
         none = words.percent(decision.chance_of_none)
         yield f"The chance that no arm meets the drivers is {none}."
@@ -358,6 +361,21 @@ def _way_to_clear(decision: Decision, pick: Pick, spare_cases: int | None) -> It
         yield "If the leading arms are truly this close, more cases would hardly settle it."
 
 
+def _next_step(summary: Summary, scenario: ScenarioSummary, if_finished: str) -> str:
+    """A run that stopped early needs a resume before more cases, and a race takes no more."""
+    race = scenario.race
+    has_lost_trials = any("provider_error" in arm.stop_reasons for arm in scenario.arms.values())
+    if summary.trials.unfinished or (race and not race.winner and has_lost_trials):
+        cause = summary.facts.halted or "The run is unfinished."
+        return f"{cause} To resume it, repeat its command with its folder as --out."
+    if race and scenario.decision.to_clear:
+        return (
+            f"{if_finished} A race cannot grow, so run them in a new folder, with "
+            "twinrun bench --replay RUN --model NAME --all-cases."
+        )
+    return if_finished
+
+
 def _conditions(decision: Decision, goal: Goal) -> Iterator[str]:
     if decision.unmeasured and goal.metric:
         name, arms = _objective(goal.metric), words.some(decision.unmeasured, MOST_NAMED)
@@ -386,26 +404,31 @@ def _conditions(decision: Decision, goal: Goal) -> Iterator[str]:
 def _uneven(scenario: ScenarioSummary) -> str:
     if not scenario.cases_by_arm:
         return ""
-    fewest, *_, most = sorted(scenario.cases_by_arm.values())
+    cases = scenario.cases_by_arm
+    if (race := scenario.race) and race.winner:
+        cases = cases | {race.winner: race.confirming_cases}
+    fewest, *_, most = sorted(cases.values())
     return (
         f"The arms' means are over different cases, from {fewest:,} to {most:,} of them, so do not "
         "compare the means."
     )
 
 
-def _race(scenario: ScenarioSummary) -> Iterator[str]:
-    """What `--until-decided` saved, and whether the pick's means are from new cases."""
+def _race(scenario: ScenarioSummary, paid: float | None) -> Iterator[str]:
+    """What `--until-decided` saved, and whether the pick's means are from new cases.
+
+    Set-ups share replies, so their costs add up to more than was paid, and only a share is given.
+    """
     if not (race := scenario.race):
         return
     said = f"The race ran {race.trials:,} of a full run's {race.full_trials:,} trials"
     if race.cost_usd is not None and race.full_cost_usd:
-        cost, full = (words.number("usd", usd) for usd in (race.cost_usd, race.full_cost_usd))
-        said += f", for {cost} of about {full}"
+        said += f", for about {words.percent(race.cost_usd / race.full_cost_usd)} of its cost"
     yield f"{said}."
+    if paid:
+        yield f"In all, this run paid {words.number('usd', paid)}."
     if race.winner:
         cases = words.counted(race.confirming_cases, "case")
-        more = race.confirming_cost_usd
-        price = f", and cost {words.number('usd', more)} more" if more else ""
-        yield f"The means of {race.winner} are from {cases} that had no part in choosing it{price}."
+        yield f"The means of {race.winner} are from {cases} that had no part in choosing it."
     if scenario.pick and (pick := scenario.pick.arm) != race.winner:
         yield f"The means of {pick} are from the cases that chose it, so they tend to flatter it."

@@ -95,7 +95,7 @@ def overview(scenario: ScenarioSummary, facts: Facts) -> Table:
                 Linked(harmed, "cases", arm=name, show="harmful") if harm else harmed,
                 _about(arm, metric)
                 + number(metric.unit, spend.get(name, arm.metrics[metric]).value),
-                count(arm.trials, arm=name, outcome="scored"),
+                _trials_behind_means(name, scenario),
                 on_frontier if scenario.frontier else UNKNOWN,
             ]
         )
@@ -129,7 +129,7 @@ def figures(scenario: ScenarioSummary) -> Table:
     shown = _but_parts(scenario)
 
     def cells(name: str, arm: ArmFigures) -> Iterator[str]:
-        yield count(arm.trials, arm=name, outcome="scored")
+        yield _trials_behind_means(name, scenario)
         yield from (_cell(arm, metric, arm.metrics[metric]) for metric in shown)
 
     return by_arm(scenario, ["Trials", *(metric.title for metric in shown)], cells)
@@ -318,6 +318,14 @@ def without_unknown_columns(table: Table) -> Table:
 def _but_parts(scenario: ScenarioSummary) -> list[RowMetric]:
     """The score's parts can be many, and have a table of their own."""
     return [metric for metric in scenario.compared if not metric.may_not_apply]
+
+
+def _trials_behind_means(arm: str, scenario: ScenarioSummary) -> str:
+    race, trials = scenario.race, scenario.arms[arm].trials
+    if not (race and race.winner == arm):
+        return count(trials, arm=arm, outcome="scored")
+    text = f"{race.confirming_trials:,}\nheld back, of {trials:,}"
+    return Linked(text, "cases", arm=arm, outcome="scored")
 
 
 def _about(arm: ArmFigures, metric: RowMetric) -> str:

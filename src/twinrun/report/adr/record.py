@@ -135,7 +135,7 @@ class DecisionRecord:
             return ""
         if scenario.spare_cases is not None and scenario.spare_cases < more.cases:
             return ""  # the explanation says to add cases first
-        command = bench_command(self.summary, self.name, cases=scenario.cases + more.cases)
+        command = bench_command(self.summary, self.name, cases=scenario.planned_cases + more.cases)
         return _paragraphs("To make the pick clear, run:", words.fenced(command))
 
     def _consequences(self) -> str:
@@ -159,7 +159,7 @@ class DecisionRecord:
             start = f"Save new results as {new}, and run this."
         else:
             start = "Run these in CI, with a new folder each time."
-            commands.insert(0, bench_command(self.summary, self.name, out=new))
+            commands.insert(0, bench_command(self.summary, self.name, out=new, needs_pick=False))
         lapse = ", or when this decision no longer holds" if self.chosen else ""
         return _paragraphs(
             f"{start} The comparison fails on a regression{lapse}.",

@@ -13,6 +13,7 @@ from twinrun.analysis.metrics import SUCCESS
 from twinrun.analysis.rows import Results, Row
 from twinrun.analysis.sources import baseline
 from twinrun.analysis.sources.from_store import read_results
+from twinrun.analysis.summary import confirmed_checks
 from twinrun.config.settings import section
 from twinrun.core.errors import TwinrunError
 from twinrun.core.json_values import as_json
@@ -225,8 +226,8 @@ def check_decision(file: Path, base: Results, new: Results) -> GateCheck:
     if arm is None:
         news = f" The new run picks {chooser.pick.arm}: write a new record." if chooser.pick else ""
         return result("skipped", f"It chose no option.{news}")
-    checks = chooser.checks[arm]
-    if missed := [bar for bar in checks if bar.status == "missed"]:
+    checks = confirmed_checks(new.grouped()[name][arm], new, chooser.rule)
+    if missed := [bar for bar in (*checks, *chooser.checks[arm]) if bar.status == "missed"]:
         return result("failed", f"It no longer holds: {words.checked(missed[0])}.")
     if not (outcomes := {row.success for row in chooser.arms[arm]} - {None}):
         return result("incomplete", f"The new run has no scored trial of {arm}.")
