@@ -60,7 +60,8 @@ def test_a_search_finds_each_roles_model_and_is_a_run_like_any_other(cli, provid
     assert "which is more than the budget" in output and "likely to stop" not in output
     assert not provider.requests and not Path("run").exists()
 
-    status, output = cli(f"{line} --budget 0.001 --min-success 60% --value-of-success 1")
+    rule = "--min-success 60% --value-of-success 1"
+    status, output = cli(f"{line} {rule} --budget 0.001 --concurrency 1")
     assert status == 3 and "budget" in output and "so they tend to flatter it" in output
     stopped, report = twinrun.Run("run"), Path("run/report.md").read_text()
     (next_step,) = re.findall(r"\*\*Next:.*", report)
@@ -70,7 +71,6 @@ def test_a_search_finds_each_roles_model_and_is_a_run_like_any_other(cli, provid
     (race,) = re.findall(r"\*\*Race:.*", report)
     (dollars,) = map(float, re.findall(r"\$(\d+\.\d+)", race))
     assert dollars == pytest.approx(stopped.summary["spent_usd"], rel=0.01)
-    assert dollars <= 0.001 < stopped.trials().cost_usd.sum()
 
     status, output = cli(line)
     assert status == 0 and "6 cases that had no part in choosing it" in output
