@@ -8,6 +8,7 @@ from pathlib import Path
 from twinrun.arms.apps.app import find, own_variables
 from twinrun.config.environment import other_providers_variables
 from twinrun.config.settings import (
+    CHOOSING,
     DEFAULT_BUDGET,
     DEFAULT_BUDGET_TOKENS,
     INHERITED,
@@ -61,9 +62,7 @@ def make_plan(given: Settings, replay: Path | None = None, *, needs_key: bool = 
         before = recorded.settings if recorded else Settings()
         settings = _inheriting(given, before)
         resumed = manifest_in(settings.out)
-        settings = keeping_limits(settings, given, resumed, "reseed", "margin", "value_of_success")
-        if resumed:
-            settings = settings.changed(drivers=resumed.settings.drivers | given.drivers)
+        settings = keeping_limits(settings, given, resumed, "reseed", *CHOOSING)
         scenarios, sources = load_scenarios(settings, recorded)
         arms = choose_arms(settings, scenarios, before)
         labels = {text: arm.label for (_, text), arm in arms.items()}
