@@ -8,7 +8,6 @@ which is a socket for that request alone, so any thread or event loop may ask.
 """
 
 import atexit
-import ctypes
 import gc
 import json
 import os
@@ -30,7 +29,6 @@ from twinrun.config.environment import HELD, NO_DOTENV, NO_TRACING, held_keys
 LOAD, FORK = b"L", b"F"
 FILES_PER_TRIAL = 16
 KEPT_ERROR_BYTES = 2000
-MADV_COLLAPSE = 25
 
 
 class ForkServer:
@@ -154,6 +152,9 @@ class _Server:
         self._watched = select.poll()
 
     def serve(self) -> None:
+        if sys.platform == "linux":
+            with suppress(OSError):  # busy trials then interrupt each other less
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         os.set_blocking(self._wake_up, False)
         signal.set_wakeup_fd(self._wake_up, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -180,7 +181,6 @@ class _Server:
             with os.fdopen(others[0], "rb") as listed:
                 _tell(asker, self._load(json.load(listed)))
             os.close(asker)
-            _make_forks_cheaper()
         else:
             self._fork(asker, *others)
 
@@ -227,22 +227,6 @@ class _Server:
             kill_group(pid)
         shutil.rmtree(self._folder, ignore_errors=True)
         os._exit(0)
-
-
-def _make_forks_cheaper() -> None:
-    """Asks Linux for huge pages, so that a fork has fewer to map, and for fewer switches of task.
-
-    Both are advice, which a kernel may decline.
-    """
-    if sys.platform == "linux":
-        madvise = ctypes.CDLL(None).madvise
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            for region in Path("/proc/self/maps").read_bytes().splitlines():
-                addresses, permissions, _, _, inode, *_ = region.split()
-                if (permissions, inode) == (b"rw-p", b"0"):  # its own memory, and no file's
-                    start, end = (int(address, 16) for address in addresses.split(b"-"))
-                    madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), MADV_COLLAPSE)
 
 
 def _tell(asker: int, value: object) -> None:
