@@ -3,6 +3,7 @@
 python benchmarks/parsers.py
 """
 
+import gc
 import json
 import math
 import sys
@@ -130,6 +131,7 @@ def growth(parser: Callable[[str], object], shape: tuple[str, str, str]) -> tupl
 
 
 def main() -> int:
+    gc.freeze()  # or one collection of all that is imported would count as a parser's time
     print(
         f"| Parser | Inputs | Worst exponent | Slowest at {LARGE:,} characters |\n|---|---|---|---|"
     )
